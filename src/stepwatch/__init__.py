@@ -1,0 +1,36 @@
+"""stepwatch: where the time went in a training job, and why."""
+
+from stepwatch._api import record as _record
+from stepwatch._api.record import record
+from stepwatch._api.report import load
+from stepwatch._devices.metrics import log
+from stepwatch._launch.attach import keep_marks_out_of_graphs as _keep_marks_out_of_graphs
+from stepwatch._recorder import session as _session
+from stepwatch._recorder.decorate import phase
+from stepwatch._recorder.epochs import epochs
+from stepwatch._recorder.marks import begin, end, pause, resume
+from stepwatch._recorder.steps import steps
+from stepwatch._recorder.timer import timer
+from stepwatch._runfile.format import RELEASE as _RELEASE
+from stepwatch._runfile.format import RunFileError
+
+__version__ = _RELEASE
+
+__all__ = [
+    "RunFileError",
+    "begin",
+    "end",
+    "epochs",
+    "load",
+    "log",
+    "pause",
+    "phase",
+    "record",
+    "resume",
+    "steps",
+    "timer",
+]
+
+_session.first_use = _record.start_by_itself
+_session.prepare()
+_keep_marks_out_of_graphs(phase, [begin, end, log, pause, resume])

@@ -1,0 +1,3 @@
+from stepwatch._cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The spans that adapters share, each with the phases inside which it stays silent."""
+
+from stepwatch._recorder import names
+from stepwatch._runfile import phases
+
+# A transform may be a module, and a dataset may convert tensors or cache them on disk.
+_OPAQUE = names.DATA | names.COMPILE | names.CHECKPOINT
+_MODEL = names.FORWARD | names.BACKWARD | names.COMPUTE
+
+DATA = names.automatic(phases.DATA, names.DATA, _OPAQUE)
+TRANSFER = names.automatic(
+    phases.TRANSFER, names.TRANSFER, _OPAQUE | _MODEL | names.OPTIMIZER | names.TRANSFER
+)
+# Activation checkpointing runs forward again inside backward; a closure runs it in the optimizer.
+FORWARD = names.automatic(phases.FORWARD, names.FORWARD, _OPAQUE | _MODEL)
+COMPUTE = names.automatic(phases.COMPUTE, names.COMPUTE, _OPAQUE | _MODEL | names.OPTIMIZER)
+BACKWARD = names.automatic(phases.BACKWARD, names.BACKWARD, _OPAQUE | names.BACKWARD)
+OPTIMIZER = names.automatic(phases.OPTIMIZER, names.OPTIMIZER, _OPAQUE | names.OPTIMIZER)
+# Optimizer time around the step itself, such as unscaling gradients.
+AROUND_OPTIMIZER = names.automatic(phases.OPTIMIZER, 0, _OPAQUE | names.OPTIMIZER)
+COMPILE = names.automatic(phases.COMPILE, names.COMPILE, names.COMPILE | names.DATA)
+CHECKPOINT = names.automatic(phases.CHECKPOINT, names.CHECKPOINT, _OPAQUE | _MODEL)
+VALIDATION = names.automatic(phases.VALIDATION, names.VALIDATION, names.VALIDATION)
+MARK_IN_LOOP = names.automatic(None, 0, _OPAQUE | _MODEL | names.OPTIMIZER)
+LOAD = names.automatic("load", names.DATA, names.DATA)  # a loader worker making one batch

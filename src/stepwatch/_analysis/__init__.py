@@ -1,0 +1,1 @@
+"""Pure functions of recorded data: booking, steps, epochs and statistics."""

@@ -1,0 +1,40 @@
+"""Where epochs start and end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepwatch._analysis.indices import merge, next_after
+from stepwatch._analysis.steps import Steps
+from stepwatch._analysis.timeline import Timeline
+from stepwatch._runfile import ops
+from stepwatch._runfile.tracks import Ints
+
+
+@dataclass(frozen=True)
+class Epochs:
+    number: Ints  # counted from 1
+    start: Ints
+    end: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+
+def declared_epochs(timeline: Timeline) -> Epochs | None:
+    """Epochs marked by hand, or else by a trainer."""
+    begins, stops = timeline.marks(ops.EPOCH), timeline.marks(ops.EPOCH_END)
+    if not len(begins):
+        return None
+    who = begins.subject.min()
+    begins, stops = begins.where(begins.subject == who), stops.where(stops.subject == who)
+    end = np.minimum(next_after(merge(begins.index, stops.index), begins.index), timeline.last)
+    return Epochs(begins.value + 1, begins.index, end)
+
+
+def passes_as_epochs(steps: Steps, loop_end: int) -> Epochs:
+    """Each lasts until the next one, so it holds the validation and checkpoint that follow it."""
+    start = steps.start[steps.opens_pass]
+    return Epochs(np.arange(1, len(start) + 1), start, np.append(start, loop_end)[1:])

@@ -1,0 +1,1 @@
+"""Wiring: the public functions that join the recorder to the reports."""

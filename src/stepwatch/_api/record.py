@@ -1,0 +1,161 @@
+"""`record`, and the run that the first mark starts by itself."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from types import TracebackType
+
+from stepwatch._api.report import Report, load, report_of_nothing
+from stepwatch._launch import attach as attaching
+from stepwatch._recorder import checks, faults, session
+from stepwatch._recorder.hot import OFF, core
+from stepwatch._recorder.session import INVITATION, Session
+from stepwatch._runfile import folders
+from stepwatch._runfile.format import RunFileError
+
+_implicit: Run | None = None
+
+
+class Run:
+    """An open run. As a `with` block, it closes at the block's end."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.path: str | None = None  # the run's folder; None if nothing is recorded
+        self._pid = os.getpid()
+        self._session: Session | None = None
+        self._owned = False
+        self._undo: list[Callable[[], object]] = []
+
+    def report(self) -> Report:
+        """The report so far, or the final one once the run is closed."""
+        if self._session is None or self.path is None:
+            return report_of_nothing(self.name, "stepwatch is off, or couldn't write the run.")
+        if self._session is session.current and self._session.fault is None:
+            with faults.guard("the report lacks the latest steps"):
+                self._session.flusher.eager = True
+                self._session.flusher.flush()
+        try:
+            return load(self.path)
+        except RunFileError as error:
+            faults.report("there is no report", error)
+            return report_of_nothing(self.name, str(error))
+
+    def close(self) -> None:
+        """Ends the run. Without this or a `with` block, it ends with the process."""
+        self._close(None)
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._close(error)
+
+    def _close(self, error: BaseException | None) -> None:
+        if os.getpid() != self._pid:  # a forked child that falls out of the block
+            return
+        try:
+            if self._owned and self._session is not None:
+                self._session.close(error)
+        finally:
+            while self._undo:
+                self._undo.pop()()
+
+    def _open(self, out: str | os.PathLike[str] | None, quiet: bool) -> None:
+        core.state = OFF
+        with faults.guard("the run is not recorded"):
+            self.path = folders.create(self.name, out)
+            invitation = session.new_invitation(self.path, self.name)
+            self._session, self._owned = Session(invitation, eager=True), True
+            if not quiet:
+                self._session.after_close = self._print_report
+            os.environ[INVITATION] = json.dumps(invitation)
+            self._undo.append(lambda: os.environ.pop(INVITATION, None))
+
+    def _join(self, joined: Session, out: str | os.PathLike[str] | None) -> None:
+        self._session, self.path = joined, joined.invitation["folder"]
+        joined.wake()
+        if out is not None and os.path.abspath(out) != self.path:
+            session.warn_of_misuse(f"record(out=...) joins the run that is open in {self.path}")
+
+    def _turn_off(self) -> None:
+        state, core.state = core.state, OFF
+        self._undo.append(lambda: setattr(core, "state", state))
+
+    def _print_report(self) -> None:
+        with faults.guard("there is no report"):
+            self.report()._show(sys.stderr)
+
+
+def record(
+    name: str | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    attach: bool = False,
+    epochs: int | None = None,
+    steps: int | None = None,
+    warmup: int | None = None,
+    progress: str | bool = "auto",
+    quiet: bool = False,
+    enabled: bool = True,
+) -> Run:
+    """Opens a run, or joins the one that is open.
+
+    `out` is the run's own folder. `attach` instruments frameworks as `stepwatch run` does.
+    `epochs` and `steps` are the planned length. `warmup` is a number of steps, found from the
+    data by default. `quiet` prints nothing, and `enabled=False` records nothing.
+    """
+    global _implicit
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"a run's name must be a string, not {name!r}")
+    if progress not in ("auto", True, False):
+        raise ValueError(f'progress must be "auto", True or False, not {progress!r}')
+    plan = {
+        "name": name,
+        "epochs": checks.optional_count("epochs", epochs, 1),
+        "steps": checks.optional_count("steps", steps, 1),
+        "warmup": checks.optional_count("warmup", warmup),
+    }
+    out = None if out is None else os.fspath(out)
+    run = Run(name or _script_name())
+    if not enabled or session.turned_off():
+        run._turn_off()
+        return run
+    # From here on, a stray mark between two runs must not start a third.
+    session.first_use = None
+    if _implicit is not None:
+        earlier, _implicit = _implicit, None
+        if earlier._session is not None:
+            earlier._session.after_close = None
+        earlier.close()
+    if session.current is None:
+        run._open(out, quiet)
+    else:
+        run._join(session.current, out)
+    session.note("plan", **{key: value for key, value in plan.items() if value is not None})
+    if attach and attaching.current is None and run.path is not None:
+        run._undo.append(attaching.Attachment().detach)
+    return run
+
+
+def start_by_itself() -> None:
+    global _implicit
+    _implicit = record()
+
+
+def _script_name() -> str:
+    path = getattr(sys.modules.get("__main__"), "__file__", None)
+    return name_of_script(path) if path else "interactive"
+
+
+def name_of_script(path: str) -> str:
+    folder, file = os.path.split(os.path.abspath(path))
+    return os.path.basename(folder) if file == "__main__.py" else os.path.splitext(file)[0]

@@ -1,0 +1,72 @@
+"""A run's report. NumPy and rich are imported only when one is made."""
+
+from __future__ import annotations
+
+import os
+from typing import IO, TYPE_CHECKING, Any
+
+from stepwatch._runfile import folders
+from stepwatch._runfile.format import RunFileError
+
+if TYPE_CHECKING:
+    from stepwatch._runfile.reader import RunFiles
+
+
+class Report:
+    """Where a run's time went. It prints as one screen, and shows in a notebook."""
+
+    def __init__(self, files: RunFiles) -> None:
+        from dataclasses import asdict
+
+        from stepwatch._analysis.run import Run
+        from stepwatch._analysis.summary import summarize
+        from stepwatch._findings import findings_of
+
+        run = Run(files)
+        self._data = summarize(run) | {"findings": [asdict(found) for found in findings_of(run)]}
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `stepwatch report --json` prints."""
+        import copy
+
+        return copy.deepcopy(self._data)
+
+    def __repr__(self) -> str:
+        from stepwatch._views import terminal
+
+        return terminal.as_text(self._data)
+
+    def _repr_markdown_(self) -> str:
+        from stepwatch._views import markdown
+
+        return markdown.render(self._data)
+
+    def _show(self, file: IO[str]) -> None:
+        from stepwatch._views import terminal
+
+        terminal.show(self._data, file)
+
+
+def load(run: str | os.PathLike[str] | None = None) -> Report:
+    """The report of a run, given by its folder or its name; by default, of the latest.
+
+    Raises `RunFileError` if there is no such run, or nothing of it can be read.
+    """
+    from stepwatch._runfile.reader import read_run
+
+    path = folders.resolve(run)
+    files = read_run(path)
+    try:
+        return Report(files)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Checksums catch damage, but not a file that was made wrong.
+        raise RunFileError(f"{path} holds records that make no sense: {error!r}") from error
+
+
+def report_of_nothing(name: str, why: str) -> Report:
+    from stepwatch._runfile.reader import RunFiles
+
+    report = Report(RunFiles("", [], []))
+    report._data["name"] = name
+    report._data["findings"][0]["advice"] = why
+    return report

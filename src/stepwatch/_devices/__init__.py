@@ -1,0 +1,1 @@
+"""When asynchronous work really ends, learnt without making the job wait."""

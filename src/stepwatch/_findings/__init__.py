@@ -1,0 +1,31 @@
+"""One small rule for each kind of finding."""
+
+from __future__ import annotations
+
+from stepwatch._analysis.run import Run
+from stepwatch._findings import (
+    checkpoint_heavy,
+    compile_heavy,
+    compute_bound,
+    input_bound,
+    slow_line,
+    too_little_data,
+    validation_heavy,
+)
+from stepwatch._findings.finding import Finding
+
+RULES = [
+    input_bound.find,
+    validation_heavy.find,
+    checkpoint_heavy.find,
+    compile_heavy.find,
+    slow_line.find,
+]
+
+
+def findings_of(run: Run) -> list[Finding]:
+    """Costliest first. The first is the verdict, and there always is one."""
+    if doubts := list(too_little_data.find(run)):
+        return doubts
+    found = [finding for rule in RULES for finding in rule(run)]
+    return sorted(found, key=lambda f: -(f.cost_s or 0.0)) or list(compute_bound.find(run))

@@ -1,0 +1,22 @@
+"""Saving takes much of the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stepwatch._analysis.run import Run
+from stepwatch._findings.finding import Finding, severity, share_of_loop
+from stepwatch._runfile import phases
+
+
+def find(run: Run) -> Iterator[Finding]:
+    cost = run.loop_time_s.get(phases.CHECKPOINT, 0.0)
+    if level := severity(run, cost):
+        yield Finding(
+            kind="checkpoint-heavy",
+            phase=phases.CHECKPOINT,
+            cost_s=cost,
+            severity=level,
+            message=f"Checkpoint-heavy ({level}): saving takes {share_of_loop(run, cost)}.",
+            advice="Save less often, to a faster disk, or from a background thread.",
+        )

@@ -1,0 +1,40 @@
+"""What every rule returns, and the thresholds that they share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from stepwatch._analysis.run import Run
+from stepwatch._runfile import phases
+from stepwatch._units import duration, percent
+
+MODERATE = 0.05  # of the loop
+SEVERE = 0.20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    phase: str | None = None
+    rank: int | None = None
+    cost_s: float | None = None
+    severity: str | None = None
+    where: str | None = None
+    message: str
+    advice: str
+
+
+def active_loop_s(run: Run) -> float:
+    """The loop without its pauses and its lost time: what shares are taken of."""
+    unseen = (phases.PAUSED, phases.UNRECORDED)
+    return sum(seconds for name, seconds in run.loop_time_s.items() if name not in unseen)
+
+
+def severity(run: Run, cost_s: float) -> str | None:
+    """None for a cost that is too small to tell of."""
+    share = round(cost_s / active_loop_s(run), 9)
+    return "severe" if share >= SEVERE else "moderate" if share >= MODERATE else None
+
+
+def share_of_loop(run: Run, seconds: float) -> str:
+    return f"{percent(seconds / active_loop_s(run))} of the loop ({duration(seconds)})"

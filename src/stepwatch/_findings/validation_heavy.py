@@ -1,0 +1,38 @@
+"""Validation takes much of the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stepwatch._analysis.run import Run
+from stepwatch._findings.finding import Finding, severity, share_of_loop
+from stepwatch._runfile import phases
+from stepwatch._units import percent
+
+
+def find(run: Run) -> Iterator[Finding]:
+    spent = run.loop_time_s.get(phases.VALIDATION, 0.0)
+    cost = spent - _part(run, phases.COMPILE)
+    if level := severity(run, cost):
+        loading = _part(run, phases.DATA) / spent
+        message = f"Validation-heavy ({level}): validation takes {share_of_loop(run, spent)}"
+        advice = "Validate less often or on a subset, or with larger batches."
+        if loading > 0.5:
+            message += f", {percent(loading)} of it in its loader"
+            advice = "Speed up the validation loader or cache its batches, or validate less often."
+        yield Finding(
+            kind="validation-heavy",
+            phase=phases.VALIDATION,
+            cost_s=cost,
+            severity=level,
+            message=message + ".",
+            advice=advice,
+        )
+
+
+def _part(run: Run, phase: str) -> float:
+    return sum(
+        seconds
+        for path, seconds in run.loop_own_times.items()
+        if phases.booked_phase(path) == phases.VALIDATION and phase in path
+    )

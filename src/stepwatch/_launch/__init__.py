@@ -1,0 +1,1 @@
+"""Gets stepwatch into a script that doesn't import it."""

@@ -1,0 +1,45 @@
+"""A recorded job: its folder, its hooked process, and the launcher's own file."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from stepwatch._launch import child
+from stepwatch._recorder import faults, session
+from stepwatch._recorder.hot import core
+from stepwatch._runfile import folders, secrets
+from stepwatch._runfile import format as fmt
+from stepwatch._runfile.writer import Writer, describe_process
+
+
+def run_job(
+    command: Sequence[str],
+    *,
+    name: str,
+    out: str | None,
+    plan: dict[str, Any],
+    settings: dict[str, Any],
+) -> tuple[int, str | None]:
+    """The job's exit status and the run's folder. If it can't be recorded, the job still runs."""
+    if shutil.which(command[0]) is None:
+        raise child.StartError(f"there is no command {command[0]}")
+    writer = None
+    if not session.turned_off():
+        with faults.guard("the run is not recorded"):
+            folder = folders.create(name, out)
+            invitation = session.new_invitation(folder, name, plan=plan, **settings)
+            opening = Writer(
+                folder, describe_process("launcher", name, invitation["launch"], core.now())
+            )
+            notes = [("plan", plan), ("process", {"command": secrets.mask(command)})]
+            opening.append(fmt.json_chunk(fmt.NOTES, notes))
+            writer = opening
+    if writer is None:
+        return child.run(command, None), None
+    status = child.run(command, child.hooked_environment(invitation, command))
+    with contextlib.suppress(OSError):  # the job has warned of that disk already
+        writer.append(fmt.json_chunk(fmt.NOTES, [("end", {"exit_status": status})]))
+    return status, folder

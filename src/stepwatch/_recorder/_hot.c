@@ -1,0 +1,575 @@
+/* The hot path: read the clock, move in the phase tree, append a record.
+ *
+ * twin.py is the same thing in Python, and documents the contract. The GIL guards all state
+ * here; `take` alone lets go of it, for a buffer that it has swapped out.
+ */
+#define Py_LIMITED_API 0x030A0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <time.h>
+#endif
+
+enum { OFF, ON, ARMED };
+enum { MAX_DEPTH = 64, MAX_NODES = 8192, MAX_NAMES = 4096, MAX_TRACKS = 1024 };
+enum { PLANES = 25, PRESSURE = 1 << 16 };
+
+typedef struct {
+    int64_t time, value;
+    uint32_t subject;
+    uint16_t node, track;
+    uint8_t op;
+} Record;
+
+typedef struct { uint16_t parent, name, first_child, next_sibling; } Node;
+typedef struct { uint16_t name, node; unsigned bit, bits; } Frame;
+typedef struct { long op; uint32_t subject; int64_t value; } Mark;
+
+typedef struct {
+    unsigned long thread;
+    uint16_t number;
+    int depth, too_deep;
+    int64_t moved_at;
+    Frame stack[MAX_DEPTH + 1]; /* stack[0] is the root */
+    int64_t own[MAX_NODES];
+} Track;
+
+typedef struct {
+    PyObject_HEAD
+    int state, taking, node_count, track_count;
+    unsigned seen;
+    Py_ssize_t count, capacity;
+    int64_t dropped, dropped_at;
+    Record *records, *spare;
+    Track *last_track;
+    PyObject *clock, *spans, *make_span, *decorate, *wake, *on_pressure, *observer;
+    Track *tracks[MAX_TRACKS];
+    Node nodes[MAX_NODES];
+} Core;
+
+typedef struct {
+    PyObject_HEAD
+    Core *core;
+    int name;
+    unsigned bit, blocked_by;
+} Span;
+
+typedef struct {
+    PyObject_HEAD
+    Span *span;
+    PyObject *function, *describe;
+    int enter_op, leave_op, hidden;
+} Probe;
+
+static PyObject *CoreType, *SpanType, *MethodType;
+static const Mark PLAIN = {0, 0, 0};
+
+static int is_set(PyObject *callback) { return callback && callback != Py_None; }
+
+static int call_for_effect(PyObject *callback) {
+    Py_INCREF(callback);
+    PyObject *result = PyObject_CallNoArgs(callback);
+    Py_DECREF(callback);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+static void release(PyObject *self) {
+    PyObject *type = (PyObject *)Py_TYPE(self);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+/* ---- Clock, tree and buffer ---- */
+
+static int64_t now(Core *core) {
+    if (is_set(core->clock)) {
+        PyObject *reading = PyObject_CallNoArgs(core->clock);
+        int64_t time = reading ? PyLong_AsLongLong(reading) : 0;
+        Py_XDECREF(reading);
+        if (PyErr_Occurred()) PyErr_WriteUnraisable(core->clock);
+        return time;
+    }
+#if defined(_WIN32)
+    static LARGE_INTEGER frequency;
+    LARGE_INTEGER ticks;
+    if (!frequency.QuadPart) QueryPerformanceFrequency(&frequency);
+    QueryPerformanceCounter(&ticks);
+    return ticks.QuadPart / frequency.QuadPart * 1000000000 +
+           ticks.QuadPart % frequency.QuadPart * 1000000000 / frequency.QuadPart;
+#elif defined(__APPLE__)
+    return (int64_t)clock_gettime_nsec_np(CLOCK_UPTIME_RAW);
+#else
+    struct timespec reading;
+    clock_gettime(CLOCK_MONOTONIC, &reading);
+    return (int64_t)reading.tv_sec * 1000000000 + reading.tv_nsec;
+#endif
+}
+
+/* NULL, with no error set, for a thread beyond the limit. */
+static Track *own_track(Core *core) {
+    unsigned long thread = PyThread_get_thread_ident();
+    if (core->last_track && core->last_track->thread == thread) return core->last_track;
+    for (int i = 0; i < core->track_count; i++)
+        if (core->tracks[i]->thread == thread) return core->last_track = core->tracks[i];
+    Track *track = core->track_count < MAX_TRACKS ? calloc(1, sizeof(Track)) : NULL;
+    if (!track) return NULL;
+    core->tracks[core->track_count++] = track;
+    track->thread = thread;
+    track->number = (uint16_t)core->track_count;
+    return core->last_track = track;
+}
+
+static uint16_t child_of(Core *core, uint16_t parent, uint16_t name) {
+    Node *nodes = core->nodes;
+    if (!name || nodes[parent].name == name) return parent;
+    for (uint16_t child = nodes[parent].first_child; child; child = nodes[child].next_sibling)
+        if (nodes[child].name == name) return child;
+    /* A full tree goes flat: there is always room for each name under the root. */
+    if (parent && core->node_count >= MAX_NODES - MAX_NAMES) return child_of(core, 0, name);
+    uint16_t child = (uint16_t)core->node_count++;
+    nodes[child] = (Node){parent, name, 0, nodes[parent].first_child};
+    return nodes[parent].first_child = child;
+}
+
+static void push(Core *core, Track *track, uint16_t name, unsigned bit) {
+    Frame below = track->stack[track->depth++];
+    track->stack[track->depth] = (Frame){name, child_of(core, below.node, name), bit, below.bits | bit};
+}
+
+static int append(Core *core, int64_t time, uint16_t track, uint16_t node, Mark mark) {
+    if (core->count == core->capacity) {
+        if (!core->dropped++) core->dropped_at = now(core);
+        return 0;
+    }
+    core->records[core->count++] = (Record){time, mark.value, mark.subject, node, track, (uint8_t)mark.op};
+    return core->count == PRESSURE && is_set(core->on_pressure) ? call_for_effect(core->on_pressure) : 0;
+}
+
+static int record(Core *core, Track *track, uint16_t left, Mark mark) {
+    int64_t time = now(core);
+    if (left) track->own[left] += time - track->moved_at;
+    track->moved_at = time;
+    return append(core, time, track->number, track->stack[track->depth].node, mark);
+}
+
+static int observe(Core *core, Mark mark) {
+    if (!is_set(core->observer)) return 0;
+    PyObject *observer = core->observer;
+    Py_INCREF(observer);
+    PyObject *result = PyObject_CallFunction(observer, "lkL", mark.op, (unsigned long)mark.subject, (long long)mark.value);
+    Py_DECREF(observer);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+/* 1 and the thread's track if a span with these blockers would be recorded, 0 if not. */
+static int ready(Core *core, unsigned blocked_by, Track **track) {
+    if (core->state == ARMED && is_set(core->wake) && call_for_effect(core->wake) < 0) return -1;
+    if (core->state != ON || !(*track = own_track(core))) return 0;
+    return !((*track)->stack[(*track)->depth].bits & blocked_by);
+}
+
+static int enter(Span *span, Track *track, Mark mark) {
+    Core *core = span->core;
+    if (observe(core, mark) < 0) return -1;
+    core->seen |= span->bit;
+    uint16_t left = track->stack[track->depth].node;
+    if (track->depth == MAX_DEPTH) track->too_deep++;
+    else push(core, track, (uint16_t)span->name, span->bit);
+    return record(core, track, left, mark) < 0 ? -1 : 1;
+}
+
+static int leave(Span *span, Mark mark) {
+    Core *core = span->core;
+    Track *track = core->state == ON ? own_track(core) : NULL;
+    if (!track) return 0;
+    if (observe(core, mark) < 0) return -1;
+    uint16_t left = track->stack[track->depth].node;
+    if (track->too_deep) {
+        track->too_deep--;
+    } else {
+        int top = track->depth, at = top;
+        while (at && track->stack[at].name != span->name) at--;
+        if (!at) return 0;
+        /* Spans may overlap: those above stay open, one level lower. */
+        for (track->depth = at - 1; at < top; at++)
+            push(core, track, track->stack[at + 1].name, track->stack[at + 1].bit);
+    }
+    return record(core, track, left, mark) < 0 ? -1 : 1;
+}
+
+static int parse_mark(PyObject *const *args, Py_ssize_t count, Mark *mark) {
+    *mark = PLAIN;
+    if (count > 0) mark->op = PyLong_AsLong(args[0]);
+    if (count > 1 && !PyErr_Occurred()) mark->subject = (uint32_t)PyLong_AsUnsignedLongMask(args[1]);
+    if (count > 2 && !PyErr_Occurred()) mark->value = PyLong_AsLongLong(args[2]);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static PyObject *as_bool(int outcome) { return outcome < 0 ? NULL : PyBool_FromLong(outcome); }
+
+/* ---- Core ---- */
+
+static PyObject *core_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    static char *names[] = {"capacity", NULL};
+    Py_ssize_t capacity = 1 << 20;
+    if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|n", names, &capacity)) return NULL;
+    if (capacity < 1) return PyErr_Format(PyExc_ValueError, "capacity must be positive");
+    Core *core = (Core *)PyType_GenericAlloc(type, 0);
+    if (!core) return NULL;
+    core->capacity = capacity;
+    core->node_count = 1;
+    /* Address space only: a page costs memory once a record is written to it. */
+    core->records = calloc((size_t)capacity, sizeof(Record));
+    core->spare = calloc((size_t)capacity, sizeof(Record));
+    core->spans = PyDict_New();
+    if (core->records && core->spare && core->spans) return (PyObject *)core;
+    Py_DECREF(core);
+    return PyErr_NoMemory();
+}
+
+static void core_dealloc(Core *core) {
+    for (int i = 0; i < core->track_count; i++) free(core->tracks[i]);
+    free(core->records);
+    free(core->spare);
+    PyObject *held[] = {core->clock, core->spans, core->make_span, core->decorate, core->wake, core->on_pressure, core->observer};
+    for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_XDECREF(held[i]);
+    release((PyObject *)core);
+}
+
+static PyObject *core_phase(Core *core, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    int by_keyword = !count && keywords && PyTuple_Size(keywords) == 1 &&
+                     !PyUnicode_CompareWithASCIIString(PyTuple_GetItem(keywords, 0), "name");
+    if (!by_keyword && (count != 1 || keywords))
+        return PyErr_Format(PyExc_TypeError, "phase() takes one argument: the phase's name");
+    PyObject *span = PyDict_GetItemWithError(core->spans, args[0]);
+    if (span) return Py_NewRef(span);
+    if (PyErr_Occurred()) return NULL;
+    return PyObject_CallMethod((PyObject *)core, "make_span", "(O)", args[0]);
+}
+
+static PyObject *core_now(Core *core, PyObject *unused) { return PyLong_FromLongLong(now(core)); }
+
+static PyObject *core_mark(Core *core, PyObject *const *args, Py_ssize_t count) {
+    Mark mark;
+    Track *track;
+    if (parse_mark(args, count, &mark) < 0) return NULL;
+    int outcome = ready(core, 0, &track);
+    if (outcome > 0 && (observe(core, mark) < 0 || record(core, track, track->stack[track->depth].node, mark) < 0))
+        return NULL;
+    return as_bool(outcome);
+}
+
+static PyObject *core_put(Core *core, PyObject *const *args, Py_ssize_t count) {
+    Mark mark;
+    if (count != 4) return PyErr_Format(PyExc_TypeError, "put() takes four arguments");
+    int64_t time = PyLong_AsLongLong(args[0]);
+    if (PyErr_Occurred() || parse_mark(args + 1, 3, &mark) < 0) return NULL;
+    if (core->state == ON && append(core, time, 0, 0, mark) < 0) return NULL;
+    Py_RETURN_NONE;
+}
+
+static void make_deltas(Record *records, Py_ssize_t count, Record *any) {
+    uint64_t before = 0;
+    for (Record *r = records; r < records + count; r++) {
+        uint64_t delta = (uint64_t)r->time - before;
+        before = (uint64_t)r->time;
+        r->time = (int64_t)((delta << 1) ^ (0 - (delta >> 63)));
+        any->time |= r->time, any->value |= r->value, any->subject |= r->subject;
+        any->node |= r->node, any->track |= r->track, any->op |= r->op;
+    }
+}
+
+#define COLUMN(field, width) \
+    for (int byte = 0; byte < width; byte++) \
+        *offset++ = (int)offsetof(Record, field) + (little_endian ? byte : width - 1 - byte)
+
+/* The planes of format.pack_rows. Returns their length in bytes. */
+static Py_ssize_t pack(Record *records, Py_ssize_t count, uint8_t *out) {
+    const uint16_t one = 1;
+    int little_endian = *(const uint8_t *)&one, offsets[PLANES], *offset = offsets, used = 0;
+    COLUMN(time, 8); COLUMN(value, 8); COLUMN(subject, 4); COLUMN(node, 2); COLUMN(track, 2); COLUMN(op, 1);
+    Record any = {0};
+    make_deltas(records, count, &any);
+    uint32_t mask = 0;
+    for (int plane = 0; plane < PLANES; plane++)
+        if (((uint8_t *)&any)[offsets[plane]]) mask |= 1u << plane, offsets[used++] = offsets[plane];
+    for (int byte = 0; byte < 4; byte++) *out++ = (uint8_t)(mask >> 8 * byte);
+    for (Py_ssize_t i = 0; i < count; i++)
+        for (int plane = 0; plane < used; plane++) out[plane * count + i] = ((uint8_t *)&records[i])[offsets[plane]];
+    return 4 + used * count;
+}
+
+static PyObject *core_take(Core *core, PyObject *unused) {
+    int64_t time = now(core);
+    if (core->taking) return Py_NewRef(Py_None);
+    Py_ssize_t count = core->count, length;
+    uint8_t *packed = malloc(4 + (size_t)count * PLANES);
+    if (!packed) return PyErr_NoMemory();
+    int64_t dropped = core->dropped, until = dropped ? core->dropped_at : time;
+    Record *records = core->records;
+    core->records = core->spare, core->spare = records;
+    core->count = 0, core->dropped = 0, core->taking = 1;
+    Py_BEGIN_ALLOW_THREADS
+    length = pack(records, count, packed);
+    Py_END_ALLOW_THREADS
+    core->taking = 0;
+    PyObject *taken = Py_BuildValue("LLnLy#", (long long)time, (long long)until, count, (long long)dropped, packed, length);
+    free(packed);
+    return taken;
+}
+
+static PyObject *core_reset(Core *core, PyObject *unused) {
+    /* Tracks are cleared and never freed: another thread may hold one across a callback. */
+    for (int i = 0; i < core->track_count; i++) {
+        Track *track = core->tracks[i];
+        track->depth = track->too_deep = 0;
+        memset(track->own, 0, (size_t)core->node_count * sizeof *track->own);
+    }
+    core->count = 0, core->dropped = 0, core->seen = 0, core->taking = 0;
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_nodes(Core *core, PyObject *unused) {
+    Py_ssize_t count = core->node_count;
+    PyObject *nodes = PyList_New(count);
+    for (Py_ssize_t i = 0; nodes && i < count; i++) {
+        PyObject *node = Py_BuildValue("ii", core->nodes[i].parent, core->nodes[i].name);
+        if (!node || PyList_SetItem(nodes, i, node) < 0) Py_CLEAR(nodes);
+    }
+    return nodes;
+}
+
+static PyObject *core_own_times(Core *core, PyObject *unused) {
+    Track *track = own_track(core);
+    int64_t time = now(core);
+    Py_ssize_t count = core->node_count;
+    PyObject *times = PyList_New(count);
+    for (Py_ssize_t i = 0; times && i < count; i++) {
+        int64_t own = track ? track->own[i] : 0;
+        if (track && i && i == track->stack[track->depth].node) own += time - track->moved_at;
+        PyObject *item = PyLong_FromLongLong(own);
+        if (!item || PyList_SetItem(times, i, item) < 0) Py_CLEAR(times);
+    }
+    return times;
+}
+
+static PyObject *core_track(Core *core, PyObject *unused) {
+    Track *track = own_track(core);
+    return PyLong_FromLong(track ? track->number : 0);
+}
+
+static PyObject *core_inside(Core *core, PyObject *bits) {
+    unsigned long wanted = PyLong_AsUnsignedLongMask(bits);
+    if (PyErr_Occurred()) return NULL;
+    Track *track = own_track(core);
+    return PyBool_FromLong(track && (track->stack[track->depth].bits & wanted));
+}
+
+#define METHOD(name, function, flags, doc) {name, (PyCFunction)(void (*)(void))function, flags, doc}
+
+static PyMethodDef core_methods[] = {
+    METHOD("phase", core_phase, METH_FASTCALL | METH_KEYWORDS,
+           "phase($self, name)\n--\n\nA named span, as a `with` block or a decorator. Phases nest."),
+    METHOD("now", core_now, METH_NOARGS, NULL),
+    METHOD("mark", core_mark, METH_FASTCALL, NULL),
+    METHOD("put", core_put, METH_FASTCALL, NULL),
+    METHOD("take", core_take, METH_NOARGS, NULL),
+    METHOD("reset", core_reset, METH_NOARGS, NULL),
+    METHOD("nodes", core_nodes, METH_NOARGS, NULL),
+    METHOD("own_times", core_own_times, METH_NOARGS, NULL),
+    METHOD("track", core_track, METH_NOARGS, NULL),
+    METHOD("inside", core_inside, METH_O, NULL),
+    {NULL},
+};
+
+static PyMemberDef core_members[] = {
+    {"state", T_INT, offsetof(Core, state), 0},
+    {"seen", T_UINT, offsetof(Core, seen), 0},
+    {"spans", T_OBJECT, offsetof(Core, spans), READONLY},
+    {"clock", T_OBJECT, offsetof(Core, clock), 0},
+    {"make_span", T_OBJECT, offsetof(Core, make_span), 0},
+    {"decorate", T_OBJECT, offsetof(Core, decorate), 0},
+    {"wake", T_OBJECT, offsetof(Core, wake), 0},
+    {"on_pressure", T_OBJECT, offsetof(Core, on_pressure), 0},
+    {"observer", T_OBJECT, offsetof(Core, observer), 0},
+    {NULL},
+};
+
+static PyType_Slot core_slots[] = {
+    {Py_tp_new, core_new}, {Py_tp_dealloc, core_dealloc},
+    {Py_tp_methods, core_methods}, {Py_tp_members, core_members}, {0},
+};
+
+/* ---- Span ---- */
+
+static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    PyObject *core;
+    int name;
+    unsigned bit, blocked_by;
+    if (!PyArg_ParseTuple(args, "O!iII", CoreType, &core, &name, &bit, &blocked_by)) return NULL;
+    if (name < 0 || name >= MAX_NAMES) return PyErr_Format(PyExc_ValueError, "no such name: %d", name);
+    Span *span = (Span *)PyType_GenericAlloc(type, 0);
+    if (!span) return NULL;
+    span->core = (Core *)Py_NewRef(core);
+    span->name = name, span->bit = bit, span->blocked_by = blocked_by;
+    return (PyObject *)span;
+}
+
+static void span_dealloc(Span *span) {
+    Py_DECREF(span->core);
+    release((PyObject *)span);
+}
+
+static PyObject *span_ready(Span *span, PyObject *unused) {
+    Track *track;
+    return as_bool(ready(span->core, span->blocked_by, &track));
+}
+
+static PyObject *span_enter(Span *span, PyObject *const *args, Py_ssize_t count) {
+    Mark mark;
+    Track *track;
+    if (parse_mark(args, count, &mark) < 0) return NULL;
+    int outcome = ready(span->core, span->blocked_by, &track);
+    return as_bool(outcome > 0 ? enter(span, track, mark) : outcome);
+}
+
+static PyObject *span_leave(Span *span, PyObject *const *args, Py_ssize_t count) {
+    Mark mark;
+    return parse_mark(args, count, &mark) < 0 ? NULL : as_bool(leave(span, mark));
+}
+
+static PyObject *span_with_enter(Span *span, PyObject *unused) {
+    Track *track;
+    int outcome = ready(span->core, span->blocked_by, &track);
+    if (outcome > 0) outcome = enter(span, track, PLAIN);
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *span_with_exit(Span *span, PyObject *const *args, Py_ssize_t count) {
+    return leave(span, PLAIN) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *span_call(Span *span, PyObject *args, PyObject *kwargs) {
+    PyObject *function;
+    if (!PyArg_ParseTuple(args, "O", &function)) return NULL;
+    return PyObject_CallMethod((PyObject *)span->core, "decorate", "OO", span, function);
+}
+
+static PyMethodDef span_methods[] = {
+    METHOD("ready", span_ready, METH_NOARGS, NULL),
+    METHOD("enter", span_enter, METH_FASTCALL, NULL),
+    METHOD("leave", span_leave, METH_FASTCALL, NULL),
+    METHOD("__enter__", span_with_enter, METH_NOARGS, NULL),
+    METHOD("__exit__", span_with_exit, METH_FASTCALL, NULL),
+    {NULL},
+};
+
+static PyMemberDef span_members[] = {{"name", T_INT, offsetof(Span, name), READONLY}, {NULL}};
+
+static PyType_Slot span_slots[] = {
+    {Py_tp_new, span_new}, {Py_tp_dealloc, span_dealloc}, {Py_tp_call, span_call},
+    {Py_tp_methods, span_methods}, {Py_tp_members, span_members}, {0},
+};
+
+/* ---- Probe: a timed stand-in for a function, which adds no frame to a traceback ---- */
+
+static PyObject *probe_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    PyObject *span, *function, *describe;
+    int enter_op, leave_op, hidden;
+    if (!PyArg_ParseTuple(args, "O!OiiOp", SpanType, &span, &function, &enter_op, &leave_op, &describe, &hidden))
+        return NULL;
+    Probe *probe = (Probe *)PyType_GenericAlloc(type, 0);
+    if (!probe) return NULL;
+    probe->span = (Span *)Py_NewRef(span);
+    probe->function = Py_NewRef(function);
+    probe->describe = Py_NewRef(describe);
+    probe->enter_op = enter_op, probe->leave_op = leave_op, probe->hidden = hidden;
+    return (PyObject *)probe;
+}
+
+static void probe_dealloc(Probe *probe) {
+    Py_DECREF(probe->span);
+    Py_DECREF(probe->function);
+    Py_DECREF(probe->describe);
+    release((PyObject *)probe);
+}
+
+static PyObject *probe_call(Probe *probe, PyObject *args, PyObject *kwargs) {
+    Track *track;
+    int outcome = ready(probe->span->core, probe->span->blocked_by, &track);
+    if (outcome <= 0) return outcome ? NULL : PyObject_Call(probe->function, args, kwargs);
+    Mark mark = {probe->enter_op, 0, 0};
+    if (is_set(probe->describe) && PyTuple_Size(args)) {
+        PyObject *value = PyObject_CallFunctionObjArgs(probe->describe, PyTuple_GetItem(args, 0), NULL);
+        if (value) mark.value = PyLong_AsLongLong(value);
+        Py_XDECREF(value);
+        if (PyErr_Occurred()) return NULL;
+    }
+    if (enter(probe->span, track, mark.op ? mark : PLAIN) < 0) return NULL;
+    PyObject *result = PyObject_Call(probe->function, args, kwargs);
+    if (result) {
+        mark.op = probe->leave_op;
+        if (leave(probe->span, probe->enter_op ? (Mark){mark.op, 0, 0} : mark) < 0) Py_CLEAR(result);
+        return result;
+    }
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    leave(probe->span, PLAIN);
+    PyErr_Restore(type, value, traceback);
+    return NULL;
+}
+
+static PyObject *probe_get(Probe *probe, PyObject *instance, PyObject *owner) {
+    if (is_set(instance)) return PyObject_CallFunctionObjArgs(MethodType, probe, instance, NULL);
+    return Py_NewRef(probe->hidden ? probe->function : (PyObject *)probe);
+}
+
+static PyObject *probe_getattr(Probe *probe, PyObject *name) {
+    if (!PyUnicode_CompareWithASCIIString(name, "__wrapped__")) return Py_NewRef(probe->function);
+    int own = !PyUnicode_CompareWithASCIIString(name, "__get__") || !PyUnicode_CompareWithASCIIString(name, "__call__") ||
+              !PyUnicode_CompareWithASCIIString(name, "__class__");
+    return own ? PyObject_GenericGetAttr((PyObject *)probe, name) : PyObject_GetAttr(probe->function, name);
+}
+
+static PyType_Slot probe_slots[] = {
+    {Py_tp_new, probe_new}, {Py_tp_dealloc, probe_dealloc}, {Py_tp_call, probe_call},
+    {Py_tp_descr_get, probe_get}, {Py_tp_getattro, probe_getattr}, {0},
+};
+
+/* ---- Module ---- */
+
+#define FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
+static PyType_Spec specs[] = {
+    {"stepwatch._recorder._hot.Core", sizeof(Core), 0, FLAGS, core_slots},
+    {"stepwatch._recorder._hot.Span", sizeof(Span), 0, FLAGS, span_slots},
+    /* As a method descriptor, a probe is called without a bound method being made for it. */
+    {"stepwatch._recorder._hot.Probe", sizeof(Probe), 0, FLAGS | Py_TPFLAGS_METHOD_DESCRIPTOR, probe_slots},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_hot", NULL, -1};
+
+static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyObject *type = PyType_FromSpec(spec);
+    if (type && PyModule_AddType(module, (PyTypeObject *)type) < 0) Py_CLEAR(type);
+    return type;
+}
+
+PyMODINIT_FUNC PyInit__hot(void) {
+    PyObject *types = PyImport_ImportModule("types");
+    MethodType = types ? PyObject_GetAttrString(types, "MethodType") : NULL;
+    Py_XDECREF(types);
+    PyObject *module = MethodType ? PyModule_Create(&definition) : NULL;
+    if (module && !((CoreType = add_type(module, &specs[0])) && (SpanType = add_type(module, &specs[1])) &&
+                    add_type(module, &specs[2])))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,3 @@
+from stepwatch._recorder.twin import Core as Core
+from stepwatch._recorder.twin import Probe as Probe
+from stepwatch._recorder.twin import Span as Span

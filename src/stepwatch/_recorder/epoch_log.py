@@ -1,0 +1,93 @@
+"""What the `stepwatch` logger says around each validation that is marked by hand."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+
+from stepwatch._recorder import names, session
+from stepwatch._recorder.hot import core
+from stepwatch._runfile import phases
+
+_INFO = 20
+
+
+class _Window:
+    """The training since the previous validation."""
+
+    def __init__(self, after_validation: bool = False) -> None:
+        self.epochs = self.passes = 0
+        self.validation_began = 0
+        self.start: tuple[int, list[int]] | None = None
+        if after_validation:
+            self.open()
+
+    def open(self) -> None:
+        if self.start is None:
+            self.start = core.now(), core.own_times()
+
+
+_window = _Window()
+
+
+def epoch_starts() -> None:
+    _window.open()
+    _window.epochs += 1
+
+
+def pass_starts() -> None:
+    _window.open()
+    _window.passes += 1
+
+
+def validation_starts() -> None:
+    _window.validation_began = core.now()
+    if _window.start is None or not _listening():
+        return
+    began, own_before = _window.start
+    spent = _time_by_phase(own_before)
+    total = core.now() - began - spent.pop(phases.PAUSED, 0)
+    epochs = _window.epochs or _window.passes
+    seconds = 1e9 * max(epochs, 1)
+    parts = ", ".join(f"{name} {time / seconds:.3f} s" for name, time in spent.items() if time)
+    if epochs:
+        over = f"over {epochs} epoch{'s' * (epochs > 1)}"
+        head, each = f"mean epoch time {total / seconds:.3f} s {over}", "per epoch"
+    else:
+        head, each = f"{total / seconds:.3f} s since the previous validation", "of which"
+    _log(f"{head}; {each}: {parts}" if parts else head)
+
+
+def validation_ends() -> None:
+    global _window
+    if _listening():
+        _log(f"validation took {(core.now() - _window.validation_began) / 1e9:.3f} s")
+    _window = _Window(after_validation=True)
+
+
+def _time_by_phase(own_before: list[int]) -> Counter[str]:
+    own_now, nodes = core.own_times(), core.nodes()
+    paths: list[phases.Path] = [()]
+    spent: Counter[str] = Counter()
+    for node, (parent, name) in enumerate(nodes[1 : len(own_now)], 1):
+        paths.append((*paths[parent], names.table[name][0]))
+        before = own_before[node] if node < len(own_before) else 0
+        spent[phases.booked_phase(paths[node])] += own_now[node] - before
+    return spent
+
+
+def _listening() -> bool:
+    logging = sys.modules.get("logging")  # unless the script imported it, nobody listens
+    return bool(logging and logging.getLogger("stepwatch").isEnabledFor(_INFO))
+
+
+def _log(message: str) -> None:
+    sys.modules["logging"].getLogger("stepwatch").info("%s", message)
+
+
+def _start_run() -> None:
+    global _window
+    _window = _Window()
+
+
+session.on_start.append(_start_run)

@@ -1,0 +1,35 @@
+"""Epoch marks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from stepwatch._recorder import checks, epoch_log, names, session
+from stepwatch._recorder.hot import ON, core
+from stepwatch._runfile import ops
+
+
+class Epochs:
+    def __init__(self, numbers: range) -> None:
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[int]:
+        for number in self._numbers:
+            if core.mark(ops.EPOCH, ops.BY_HAND, number):
+                core.seen |= names.BY_HAND
+                epoch_log.epoch_starts()
+                if number == self._numbers.start:
+                    session.note("plan", epochs=self._numbers.stop, first_epoch=number)
+            try:
+                yield number
+            finally:
+                if core.state == ON:
+                    core.mark(ops.EPOCH_END, ops.BY_HAND)
+
+
+def epochs(n: int, *, start: int = 0) -> Epochs:
+    """`range(start, n)`, marking each number as an epoch."""
+    return Epochs(range(checks.count("start", start), checks.count("n", n)))

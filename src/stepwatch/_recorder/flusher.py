@@ -1,0 +1,137 @@
+"""The background thread, which moves the buffer to the run file."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable
+
+from stepwatch._recorder import names
+from stepwatch._recorder.hot import OFF, ON, Core, Probe, Span, core
+from stepwatch._runfile import format as fmt
+from stepwatch._runfile.writer import Writer
+
+INTERVAL_S = 0.5
+EXIT_PATIENCE_S = 3.0
+_MAX_WAITING_NOTES = 10_000
+
+
+def start_thread(target: Callable[[], None]) -> None:
+    """A thread that `threading.enumerate` doesn't list, and that takes none of the signals."""
+
+    def run() -> None:
+        if hasattr(_signal, "pthread_sigmask"):
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        target()
+
+    _thread.start_new_thread(run, ())
+
+
+class Flusher:
+    """Unless it is `eager`, it writes nothing until the process trains or loads data."""
+
+    def __init__(self, writer: Writer, eager: bool, on_fault: Callable[[Exception], None]) -> None:
+        self.eager = eager
+        self.notes: deque[fmt.Note] = deque(maxlen=_MAX_WAITING_NOTES)
+        self.chores: list[Callable[[], None]] = []
+        self.started = False
+        self._writer = writer
+        self._on_fault = on_fault
+        self._since: int = writer.meta["start"]
+        self._records = self._record_cost = self._thread_cost = 0
+        self._tree_size = (0, 1)
+        self._tree_repeats = 0
+        self._stopping = self._abandoned = False
+        self._flushing = _thread.allocate_lock()
+        self._alarm = _thread.allocate_lock()
+        self._running = _thread.allocate_lock()
+
+    def start(self) -> None:
+        self.started = True
+        self._running.acquire()
+        start_thread(self._run)
+
+    def hurry(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the alarm has rung already
+            self._alarm.release()
+
+    def stop(self) -> bool:
+        """Writes what is left. False if the disk didn't take it in time."""
+        self._stopping = True
+        if not self.started:
+            return True
+        self.hurry()
+        self._abandoned = not self._running.acquire(timeout=EXIT_PATIENCE_S)
+        return not self._abandoned
+
+    def _run(self) -> None:
+        try:
+            self._record_cost = _cost_of_a_record()
+            last_round = False
+            while not last_round:
+                self._alarm.acquire(timeout=INTERVAL_S)
+                last_round = self._stopping
+                for chore in self.chores:
+                    chore()
+                self._thread_cost = time.thread_time_ns()
+                self.flush()
+        except Exception as error:
+            if not self._abandoned:
+                core.state = OFF
+                self._on_fault(error)
+        finally:
+            self._running.release()
+
+    def flush(self) -> None:
+        with self._flushing:
+            # Once abandoned, the buffer may hold the records of the next run.
+            if self._abandoned or not (self.eager or core.seen & names.TRAINS_OR_LOADS):
+                return
+            # Notes first: whoever reads that the run ended must have all its records.
+            notes = [self.notes.popleft() for _ in range(len(self.notes))]
+            records = self._take_records()
+            tree = self._tree()
+            self._writer.append(
+                (fmt.json_chunk(fmt.NOTES, tree) if tree else b"")
+                + records
+                + (fmt.json_chunk(fmt.NOTES, notes) if notes else b"")
+            )
+
+    def _take_records(self) -> bytes:
+        taken = core.take()
+        if taken is None:
+            return b""
+        now, until, count, dropped, packed = taken
+        self._records += count
+        cost = self._records * self._record_cost + self._thread_cost
+        head = fmt.RECORDS_HEAD.pack(self._since, until, cost, count, dropped)
+        self._since = now
+        return fmt.chunk(fmt.RECORDS, head + packed)
+
+    def _tree(self) -> list[fmt.Note]:
+        """Names and nodes, if there are new ones, and once more, so that damage can't lose them."""
+        nodes, table = core.nodes(), dict(names.table)
+        if (len(table), len(nodes)) != self._tree_size:
+            self._tree_size, self._tree_repeats = (len(table), len(nodes)), 2
+        if not (self._tree_repeats or self._stopping):
+            return []
+        self._tree_repeats = max(0, self._tree_repeats - 1)
+        return [("tree", {"names": table, "nodes": nodes})]
+
+
+def _cost_of_a_record() -> int:
+    """Nanoseconds, by timing a probe on a recorder of its own. The best of a few tries counts."""
+    calls, best = 50, []
+    scratch = Core(2 * calls)
+    scratch.state = ON
+    probe = Probe(Span(scratch, 1, 0, 0), id, 1, 1, lambda _: 0, False)
+    for _ in range(3):
+        start = time.perf_counter_ns()
+        for _ in range(calls):
+            probe(None)
+        best.append(time.perf_counter_ns() - start)
+        scratch.reset()
+    return min(best) // (2 * calls)

@@ -1,0 +1,44 @@
+"""Picks the hot path, and holds the process's one recorder."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from stepwatch._recorder import twin
+from stepwatch._recorder.twin import ARMED, OFF, ON, Observer
+
+if TYPE_CHECKING or os.environ.get("STEPWATCH_PURE_PYTHON") == "1":
+    from stepwatch._recorder.twin import Core, Probe, Span
+else:
+    try:
+        from stepwatch._recorder._hot import Core, Probe, Span
+    except ImportError:
+        from stepwatch._recorder.twin import Core, Probe, Span
+
+__all__ = ["ARMED", "IN_C", "OFF", "ON", "Core", "Probe", "Span", "core", "observe", "unobserve"]
+
+IN_C = Core is not twin.Core
+core = Core()
+_observers: list[Observer] = []
+
+
+def observe(observer: Observer) -> None:
+    """Calls `observer(op, subject, value)` before each record, on the recording thread."""
+    _observers.append(observer)
+    _install_observers()
+
+
+def unobserve(observer: Observer | None = None) -> None:
+    """Removes one observer, or all."""
+    _observers[:] = [kept for kept in _observers if observer is not None and kept != observer]
+    _install_observers()
+
+
+def _install_observers() -> None:
+    core.observer = _tell_all if len(_observers) > 1 else next(iter(_observers), None)
+
+
+def _tell_all(op: int, subject: int, value: int) -> None:
+    for observer in _observers:
+        observer(op, subject, value)

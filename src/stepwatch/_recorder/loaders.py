@@ -1,0 +1,27 @@
+"""The settings of loaders, so that advice can leave out what is already on."""
+
+from __future__ import annotations
+
+from stepwatch._recorder import session
+
+_SETTINGS = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "pin_memory")
+_MOST = 1000
+_numbers: dict[tuple[object, ...], int] = {}
+
+
+def number_of(loader: object, *, by_hand: bool = False) -> int:
+    """Notes a loader's settings. Loaders that are set up alike share a number; 0 is unknown."""
+    try:
+        found = {name: getattr(loader, name, None) for name in _SETTINGS}
+    except Exception:  # a loader's attributes may be any code
+        return 0
+    settings = {name: value for name, value in found.items() if isinstance(value, int)}
+    settings["by_hand"] = by_hand
+    key = (type(loader).__name__, *settings.items())
+    if key not in _numbers and len(_numbers) < _MOST:
+        _numbers[key] = len(_numbers) + 1
+        session.note("loader", number=_numbers[key], type=key[0], **settings)
+    return _numbers.get(key, 0)
+
+
+session.on_start.append(_numbers.clear)

@@ -1,0 +1,193 @@
+"""One walk over a wrapped loader: the marks, the limit and the restarts."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from stepwatch._recorder import epoch_log, loaders, names, session
+from stepwatch._recorder.hot import ON, Span, core
+from stepwatch._recorder.marks import Validation
+from stepwatch._recorder.sizes import batch_size
+from stepwatch._runfile import ops, phases
+
+_WAIT = Span(core, names.number(phases.DATA, names.BLOCK), names.BY_HAND | names.DATA, names.DATA)
+_VALIDATION = Validation(names.BLOCK)
+_SAME_STEP_NS = 100_000_000  # an iterator that is made earlier than this is not part of a step
+
+# A validation that was left by `break` stays open while its iterator lives. Training closes it.
+_open_validations: dict[int, weakref.ref[Pass]] = {}
+
+
+class Feed:
+    """A source, its options, and what outlasts one pass."""
+
+    def __init__(self, source: Any, **options: Any) -> None:
+        self.is_iterator = hasattr(source, "__next__") or (
+            callable(getattr(source, "next", None)) and not hasattr(source, "__iter__")
+        )
+        if not (self.is_iterator or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+            raise TypeError(
+                f"steps() needs an iterable or an object with next(), not {type(source).__name__}"
+            )
+        self.source, self.options = source, options
+        self.limit: int | None = options["limit"]
+        self.cycle: bool = options["cycle"]
+        self.validates: bool = options["mode"] == "validation"
+        self.batches = self.waited = 0
+        self.given = 0  # towards the limit; an iterator goes on from where it was left
+        self.spent = True
+        size = options["size"]
+        self.size_of: Callable[[Any], int] = (
+            batch_size if size is None else _checked(size) if callable(size) else lambda _: size
+        )
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        self.batches = self.waited = self.given = 0
+        self.spent = True
+        if not callable(getattr(self.source, "reset", None)):
+            return None
+        timed = core.state == ON and not self.validates and _WAIT.enter()
+        try:
+            return self.source.reset(*args, **kwargs)
+        finally:
+            if timed:
+                _WAIT.leave()
+
+    def open(self) -> Any:
+        source = self.source
+        return iter(source) if hasattr(source, "__iter__") or not self.is_iterator else source
+
+
+def _checked(size_of: Callable[[Any], Any]) -> Callable[[Any], int]:
+    def checked(batch: Any) -> int:
+        try:
+            return max(operator.index(size_of(batch)), ops.UNKNOWN_SIZE)
+        except Exception as error:
+            session.warn_of_misuse(
+                f"the size function of steps() gave no whole number ({type(error).__name__}): "
+                "samples are not counted"
+            )
+            return ops.UNKNOWN_SIZE
+
+    return checked
+
+
+class Pass:
+    """The iterator of `steps`. A step lasts from one fetch to the next."""
+
+    _in_step = _validating = False
+    _iterator: Any = None
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        fresh = feed.spent or not feed.is_iterator
+        if fresh:
+            feed.given, feed.spent = 0, False
+        self._tally: Feed | Pass = feed if feed.is_iterator else self
+        self.given = 0
+        timed = self._start_step(fresh)
+        if timed and fresh and not feed.validates:
+            self._announce()
+        try:
+            self._use(feed.open())
+        finally:
+            if timed:
+                _WAIT.leave()
+        self._opened_at = core.now() if timed else 0
+
+    def _announce(self) -> None:
+        epoch_log.pass_starts()
+        feed = self._feed
+        loaders.number_of(feed.source, by_hand=True)
+        unit, start = feed.options["unit"], feed.options["start"]
+        if session.current and session.current.first_time(f"unit {unit}"):
+            session.note("plan", unit=unit, first_step=start)
+
+    def _use(self, iterator: Any) -> None:
+        self._iterator = iterator
+        self._next: Callable[[], Any] = getattr(iterator, "__next__", None) or iterator.next
+
+    def _start_step(self, new_pass: bool = False, op: int = ops.STEP) -> bool:
+        if self._feed.validates:
+            if not self._validating and _WAIT.ready():
+                self._validating = _VALIDATION.enter()
+                _open_validations[core.track()] = weakref.ref(self)
+        elif _open_validations:
+            left_open = _open_validations.pop(core.track(), None)
+            if left_open and (validation := left_open()):
+                validation.finish()
+        timed = _WAIT.enter(op, ops.BY_HAND, new_pass)
+        self._in_step |= timed
+        return timed
+
+    def __iter__(self) -> Pass:
+        return self
+
+    def __next__(self) -> Any:
+        feed, tally = self._feed, self._tally
+        if tally.given == feed.limit:
+            feed.spent = True
+            self.finish()
+            raise StopIteration
+        began = core.now()
+        # The first step has started already, with the making of the iterator.
+        just_opened = self._opened_at and began - self._opened_at < _SAME_STEP_NS
+        self._opened_at = 0
+        timed = self._start_step(False, ops.MOVE if just_opened else ops.STEP)
+        try:
+            try:
+                batch = self._next()
+            except StopIteration:
+                if not feed.cycle:
+                    raise
+                batch = self._restart()
+        except BaseException as error:
+            if timed:
+                _WAIT.leave()
+            feed.spent |= isinstance(error, StopIteration)
+            self.finish()
+            raise
+        if feed.batches:
+            feed.waited += core.now() - began
+        feed.batches += 1
+        tally.given += 1
+        if timed:
+            _WAIT.leave()
+            core.mark(ops.STEP_BATCH, ops.BY_HAND, feed.size_of(batch))
+        return batch
+
+    def _restart(self) -> Any:
+        source = self._feed.source
+        if callable(getattr(source, "reset", None)):
+            source.reset()
+        self._use(self._feed.open())
+        try:
+            return self._next()
+        except StopIteration:
+            cause = (
+                "it can be read only once; pass a list, a loader, or an iterator with reset()"
+                if self._feed.batches
+                else "it is empty"
+            )
+            raise ValueError(f"steps() can't cycle this {type(source).__name__}: {cause}") from None
+
+    def finish(self) -> None:
+        if self._in_step and core.state == ON:
+            core.mark(ops.STEP_END, ops.BY_HAND)
+        if self._validating:
+            _VALIDATION.leave()
+            _open_validations.pop(core.track(), None)
+        self._in_step = self._validating = False
+
+    def __del__(self) -> None:
+        if self._in_step or self._validating:
+            self.finish()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)
+
+
+session.on_start.append(_open_validations.clear)

@@ -1,0 +1,183 @@
+"""This process's part in a run, from its start to its end, across forks."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from stepwatch._recorder import faults, hot
+from stepwatch._recorder.flusher import Flusher
+from stepwatch._recorder.hot import ARMED, OFF, ON, core
+from stepwatch._runfile import secrets
+from stepwatch._runfile.writer import Writer, describe_process
+
+INVITATION = "STEPWATCH_RUN"  # tells child processes which run to join
+FINISHED, FAILED, INTERRUPTED = "finished", "failed", "interrupted"
+
+current: Session | None = None
+first_use: Callable[[], object] | None = None  # opens a run for a mark that finds none
+on_start: list[Callable[[], None]] = []  # for modules with state that belongs to one run
+on_close: list[Callable[[str], None]] = []  # given the status, while marks still count
+
+
+def turned_off() -> bool:
+    return os.environ.get("STEPWATCH", "").strip().lower() in ("0", "false", "off", "no")
+
+
+def new_invitation(folder: str, name: str, **settings: Any) -> dict[str, Any]:
+    return {"folder": folder, "name": name, "launch": os.urandom(6).hex(), **settings}
+
+
+class Session:
+    """Starts its thread at the first mark, unless it is `eager`."""
+
+    def __init__(self, invitation: dict[str, Any], *, eager: bool) -> None:
+        global current
+        self.invitation = invitation
+        self.after_close: Callable[[], None] | None = None
+        self.quiet_faults = False
+        self.fault: Exception | None = None
+        self._old_error = getattr(sys, "last_value", None)
+        self._once: set[str] = set()
+        meta = describe_process("process", invitation["name"], invitation["launch"], core.now())
+        meta["hot_path"] = "C" if hot.IN_C else "Python"
+        meta["rank"] = _rank_from_launcher()
+        self.flusher = Flusher(Writer(invitation["folder"], meta), eager, self._failed)
+        core.reset()
+        hot.unobserve()
+        core.on_pressure = self.flusher.hurry
+        core.state = ARMED
+        current = self
+        for start in on_start:
+            start()
+        if eager:
+            self.wake()
+
+    def wake(self) -> None:
+        if self.flusher.started:
+            return
+        core.state = ON
+        try:
+            self.flusher.start()
+        except RuntimeError as error:
+            core.state, self.flusher.started = OFF, False
+            faults.report("the run is not recorded", error)
+            return
+        self.note("process", command=secrets.mask(sys.orig_argv))
+        # A child of multiprocessing leaves by os._exit, and runs these finalizers alone.
+        if util := sys.modules.get("multiprocessing.util"):
+            util.Finalize(None, self._close_in_child, exitpriority=-100)
+
+    def note(self, kind: str, /, **content: Any) -> None:
+        self.flusher.notes.append((kind, content))
+
+    def first_time(self, key: str) -> bool:
+        fresh = key not in self._once
+        self._once.add(key)
+        return fresh
+
+    def close(self, error: BaseException | None = None) -> None:
+        global current
+        if current is not self:
+            return
+        status = status_after(error)
+        try:
+            for close in on_close:
+                with faults.guard("the end of the run may be incomplete"):
+                    close(status)
+        finally:
+            core.state, current = OFF, None
+            hot.unobserve()
+            self.note("end", status=status, error=type(error).__name__ if error else None)
+            in_time = self.flusher.stop()
+        if not in_time:
+            faults.report("the end of the run is not recorded", TimeoutError("the disk stalled"))
+        elif self.fault is not None and faults.strict():
+            raise self.fault
+        elif self.fault is None and self.after_close:
+            self.after_close()
+
+    def close_at_exit(self) -> None:
+        error = getattr(sys, "last_value", None)
+        self.close(None if error is self._old_error or hasattr(sys, "ps1") else error)
+
+    def _close_in_child(self) -> None:
+        if sys.modules["multiprocessing.process"].parent_process() is not None:
+            self.close(sys.exc_info()[1])
+
+    def _failed(self, error: Exception) -> None:
+        self.fault = error
+        if not self.quiet_faults:
+            folder, cause = self.invitation["folder"], faults.cause_of(error)
+            faults.say(f"stepwatch: warning: recording to {folder} stopped: {cause}")
+
+
+def status_after(error: BaseException | None) -> str:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return FINISHED
+    return INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED
+
+
+def note(kind: str, /, **content: Any) -> None:
+    if current is not None:
+        current.note(kind, **content)
+
+
+def warn_of_misuse(message: str) -> None:
+    """Tells the `stepwatch` logger and the report, once a run."""
+    if current is not None and current.first_time(message):
+        import logging
+
+        current.note("warning", message=message)
+        logging.getLogger("stepwatch").warning("stepwatch: %s", message)
+
+
+def _rank_from_launcher() -> int | None:
+    for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"):
+        if os.environ.get(variable, "").isdecimal():
+            return int(os.environ[variable])
+    return None
+
+
+def _wake() -> None:
+    if current is not None:
+        current.wake()
+    elif first_use is not None:
+        first_use()
+
+
+def _after_fork() -> None:
+    if current is not None and current.fault is None:
+        # The parent warns of a full disk; its workers would only repeat it.
+        Session(current.invitation, eager=False).quiet_faults = True
+    else:
+        _forget()
+
+
+def _forget() -> None:
+    global current
+    core.state, current = OFF, None
+
+
+def _at_exit() -> None:
+    if current is not None:
+        current.close_at_exit()
+    core.state = OFF
+
+
+def prepare() -> None:
+    """Joins the run that this process was invited to, or waits for a first use."""
+    core.wake = _wake
+    atexit.register(_at_exit)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+    if turned_off():
+        return
+    core.state = ARMED
+    if invitation := os.environ.get(INVITATION):
+        with faults.guard(f"{INVITATION} is ignored"):
+            Session(json.loads(invitation), eager=False)

@@ -1,0 +1,279 @@
+"""The hot path in Python: the contract of `_hot.c`, and its stand-in without a compiler."""
+
+from __future__ import annotations
+
+import time
+from _thread import RLock, get_ident
+from collections import defaultdict
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, TypeVar
+
+from stepwatch._recorder.frames import hide_own_frames
+from stepwatch._runfile.format import ASIDE, Row, pack_rows
+
+OFF, ON, ARMED = 0, 1, 2
+MAX_DEPTH, MAX_NODES, MAX_NAMES, MAX_TRACKS = 64, 8192, 4096, 1024
+PRESSURE = 1 << 16
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Observer = Callable[[int, int, int], None]
+
+
+class _Track:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.stack = [(0, 0, 0, 0)]  # name, node, its own bit, the bits of all that is open
+        self.too_deep = 0
+        self.moved_at = 0
+        self.own: dict[int, int] = defaultdict(int)
+
+
+class Core:
+    """A buffer of records, the tree of phases, and each thread's place in that tree."""
+
+    make_span: Callable[[str], Any]
+    decorate: Callable[[Any, Any], Any]
+
+    def __init__(self, capacity: int = 1 << 19) -> None:
+        if capacity < 1:
+            raise ValueError("capacity must be positive")
+        self.state = OFF
+        self.seen = 0  # the bits of every span entered so far
+        self.spans: dict[str, Any] = {}
+        self.clock: Callable[[], int] | None = None
+        self.wake: Callable[[], object] | None = None  # called at a mark while ARMED
+        self.on_pressure: Callable[[], object] | None = None
+        self.observer: Observer | None = None  # called before each record of a thread
+        self._capacity = capacity
+        self._tracks: dict[int, _Track] = {}
+        self._nodes = [(0, 0)]
+        self._children: dict[tuple[int, int], int] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets records and open spans. Nodes keep their numbers."""
+        self._lock = RLock()  # a new one: after a fork, its holder may be gone
+        self._rows: list[Row] = []
+        self._dropped = self._dropped_at = self.seen = 0
+        self._tracks = {thread: _Track(old.number) for thread, old in self._tracks.items()}
+
+    def phase(self, name: str) -> Span:
+        """A named span, as a `with` block or a decorator. Phases nest."""
+        span: Span = self.spans.get(name) or self.make_span(name)
+        return span
+
+    def now(self) -> int:
+        return self.clock() if self.clock else time.perf_counter_ns()
+
+    def mark(self, op: int = 0, subject: int = 0, value: int = 0) -> bool:
+        """A record that leaves the thread in its phase."""
+        track = self._ready(0)
+        if track is None:
+            return False
+        if self.observer:
+            self.observer(op, subject, value)
+        self._record(track, track.stack[-1][1], op, subject, value)
+        return True
+
+    def put(self, time: int, op: int, subject: int, value: int) -> None:
+        """A back-dated record, from any thread."""
+        if self.state == ON:
+            self._append((time, value, subject & 0xFFFFFFFF, 0, ASIDE, op))
+
+    def take(self) -> tuple[int, int, int, int, bytes] | None:
+        """Empties the buffer: now, complete until, records, records dropped, packed rows.
+
+        None means that another take is under way.
+        """
+        with self._lock:
+            now, count = self.now(), len(self._rows)
+            rows = self._rows[:count]
+            del self._rows[:count]
+            dropped, self._dropped = self._dropped, 0
+        return now, self._dropped_at if dropped else now, count, dropped, pack_rows(rows)
+
+    def nodes(self) -> list[tuple[int, int]]:
+        """Each node's parent and name. Node 0 is the root."""
+        return list(self._nodes)
+
+    def own_times(self) -> list[int]:
+        """The calling thread's time in each node so far, without its children's."""
+        track = self._own_track() or _Track(0)
+        times = [track.own.get(node, 0) for node in range(len(self._nodes))]
+        if node := track.stack[-1][1]:
+            times[node] += self.now() - track.moved_at
+        return times
+
+    def track(self) -> int:
+        track = self._own_track()
+        return track.number if track else 0
+
+    def inside(self, bits: int) -> bool:
+        """Whether the calling thread has a span with one of these bits open."""
+        track = self._own_track()
+        return bool(track and track.stack[-1][3] & bits)
+
+    def _own_track(self) -> _Track | None:
+        track = self._tracks.get(get_ident())
+        if track is None:
+            with self._lock:
+                if len(self._tracks) < MAX_TRACKS:
+                    track = self._tracks[get_ident()] = _Track(len(self._tracks) + 1)
+        return track
+
+    def _ready(self, blocked_by: int) -> _Track | None:
+        if self.state == ARMED and self.wake:
+            self.wake()
+        track = self._own_track() if self.state == ON else None
+        return None if track is None or track.stack[-1][3] & blocked_by else track
+
+    def _child_of(self, parent: int, name: int) -> int:
+        if not name or self._nodes[parent][1] == name:
+            return parent
+        if child := self._children.get((parent, name)):
+            return child
+        with self._lock:
+            # A full tree goes flat: there is always room for each name under the root.
+            if parent and len(self._nodes) >= MAX_NODES - MAX_NAMES:
+                return self._child_of(0, name)
+            if (parent, name) not in self._children:
+                self._nodes.append((parent, name))
+                self._children[parent, name] = len(self._nodes) - 1
+            return self._children[parent, name]
+
+    def _push(self, track: _Track, name: int, bit: int) -> None:
+        _, node, _, bits = track.stack[-1]
+        track.stack.append((name, self._child_of(node, name), bit, bits | bit))
+
+    def _record(self, track: _Track, left: int, op: int, subject: int, value: int) -> None:
+        now = self.now()
+        if left:
+            track.own[left] += now - track.moved_at
+        track.moved_at = now
+        self._append((now, value, subject & 0xFFFFFFFF, track.stack[-1][1], track.number, op))
+
+    def _append(self, row: Row) -> None:
+        count = len(self._rows)
+        if count >= self._capacity:
+            with self._lock:
+                if not self._dropped:
+                    self._dropped_at = self.now()
+                self._dropped += 1
+            return
+        self._rows.append(row)
+        if count + 1 == PRESSURE and self.on_pressure:
+            self.on_pressure()
+
+
+class Span:
+    """A phase by its name's number; 0 is no phase. It has no state, so threads may share it.
+
+    While it is open it sets `bit`. It is not recorded inside a span that set one of `blocked_by`.
+    """
+
+    def __init__(self, core: Core, name: int, bit: int, blocked_by: int, /) -> None:
+        if not 0 <= name < MAX_NAMES:
+            raise ValueError(f"no such name: {name}")
+        self._core, self.name, self._bit, self._blocked_by = core, name, bit, blocked_by
+
+    def ready(self) -> bool:
+        return self._core._ready(self._blocked_by) is not None
+
+    def enter(self, op: int = 0, subject: int = 0, value: int = 0) -> bool:
+        core = self._core
+        track = core._ready(self._blocked_by)
+        if track is None:
+            return False
+        if core.observer:
+            core.observer(op, subject, value)
+        core.seen |= self._bit
+        left = track.stack[-1][1]
+        if len(track.stack) > MAX_DEPTH:
+            track.too_deep += 1
+        else:
+            core._push(track, self.name, self._bit)
+        core._record(track, left, op, subject, value)
+        return True
+
+    def leave(self, op: int = 0, subject: int = 0, value: int = 0) -> bool:
+        """Closes the thread's innermost span of this name. False if none is open."""
+        core = self._core
+        track = core._own_track() if core.state == ON else None
+        if track is None:
+            return False
+        if core.observer:
+            core.observer(op, subject, value)
+        stack = track.stack
+        left = stack[-1][1]
+        if track.too_deep:
+            track.too_deep -= 1
+        else:
+            at = len(stack) - 1
+            while at and stack[at][0] != self.name:
+                at -= 1
+            if not at:
+                return False
+            above = stack[at + 1 :]  # spans may overlap: these stay open, one level lower
+            del stack[at:]
+            for name, _, bit, _ in above:
+                core._push(track, name, bit)
+        core._record(track, left, op, subject, value)
+        return True
+
+    def __enter__(self) -> None:
+        self.enter()
+
+    def __exit__(self, *exception: object) -> None:
+        self.leave()
+
+    def __call__(self, function: Function) -> Function:
+        decorated: Function = self._core.decorate(self, function)
+        return decorated
+
+
+class Probe:
+    """A stand-in for a function or method that runs it inside a span.
+
+    The first of the two ops that is not 0 carries `describe(first argument)`. A call that raises
+    leaves no `leave_op`. On its class, a `hidden` probe reads as the bare function.
+    """
+
+    def __init__(
+        self,
+        span: Span,
+        function: Callable[..., Any],
+        enter_op: int,
+        leave_op: int,
+        describe: Callable[[Any], int] | None,
+        hidden: bool,
+        /,
+    ) -> None:
+        self.__wrapped__ = function
+        self._settings = span, enter_op, leave_op, describe
+        self._hidden = hidden
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        span, enter_op, leave_op, describe = self._settings
+        timed, value = span.ready(), 0
+        if timed:
+            value = describe(args[0]) if describe and args else 0
+            span.enter(enter_op, 0, value if enter_op else 0)
+        try:
+            result = self.__wrapped__(*args, **kwargs)
+        except BaseException as error:
+            if timed:
+                span.leave()
+            hide_own_frames(error)
+            raise
+        if timed:
+            span.leave(leave_op, 0, 0 if enter_op else value)
+        return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is not None:
+            return MethodType(self, instance)
+        return self.__wrapped__ if self._hidden else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)

@@ -1,0 +1,1 @@
+"""The run file: its format, its writer and its reader. See docs/file-format.md."""

@@ -1,0 +1,86 @@
+"""Walks a file's chunks, stepping over damage."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from stepwatch._runfile import format as fmt
+
+_SCAN_BYTES = 1 << 16
+
+
+class Chunks:
+    """Yields `(kind, content)`. Afterwards `damaged` and `torn` count the unreadable bytes."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.damaged = 0
+        self.torn = 0
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        try:
+            with open(self.path, "rb") as file:
+                self._check_preamble(file)
+                yield from self._walk(file, os.fstat(file.fileno()).st_size)
+        except OSError as error:
+            raise fmt.RunFileError(f"can't read {self.path}: {error.strerror}") from None
+
+    def _check_preamble(self, file: BinaryIO) -> None:
+        preamble = file.read(fmt.PREAMBLE.size)
+        if not fmt.MAGIC.startswith(preamble[: len(fmt.MAGIC)]):
+            raise fmt.RunFileError(f"{self.path} is not a stepwatch run file")
+        if len(preamble) < fmt.PREAMBLE.size:
+            return
+        version = fmt.PREAMBLE.unpack(preamble)[1]
+        if version > fmt.VERSION:
+            raise NewerVersionError(
+                f"{self.path} has format version {version}, and this stepwatch reads up to "
+                f"{fmt.VERSION}: upgrade stepwatch"
+            )
+
+    def _walk(self, file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
+        position = good_until = file.tell()
+        while position < size:
+            file.seek(position)
+            found = self._read_chunk(file, size)
+            if found is None:
+                position = _next_sync(file, position + 1, size)
+                continue
+            self.damaged += position - good_until
+            position = good_until = file.tell()
+            yield found
+        self.torn = size - good_until
+
+    def _read_chunk(self, file: BinaryIO, size: int) -> tuple[int, bytes] | None:
+        head = file.read(fmt.CHUNK.size)
+        if len(head) < fmt.CHUNK.size:
+            return None
+        sync, kind, length, checksum = fmt.CHUNK.unpack(head)
+        if sync != fmt.SYNC or length > min(fmt.MAX_CHUNK_BYTES, size - file.tell()):
+            return None
+        payload = file.read(length)
+        if fmt.checksum(kind, payload) != checksum:
+            return None
+        inflater = zlib.decompressobj()
+        try:
+            content = inflater.decompress(payload, fmt.MAX_CHUNK_BYTES)
+        except zlib.error:
+            return None
+        return (kind, content) if inflater.eof else None
+
+
+class NewerVersionError(fmt.RunFileError):
+    """Unlike a stray file, this spoils the whole run: the rest would be a wrong report."""
+
+
+def _next_sync(file: BinaryIO, position: int, size: int) -> int:
+    while position < size:
+        file.seek(position)
+        found = file.read(_SCAN_BYTES + len(fmt.SYNC)).find(fmt.SYNC)
+        if found >= 0:
+            return position + found
+        position += _SCAN_BYTES
+    return size

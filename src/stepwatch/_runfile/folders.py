@@ -1,0 +1,92 @@
+"""Where runs live, and how one is found again."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import time
+
+from stepwatch._runfile.format import SUFFIX, RunFileError
+
+_STAMPED = re.compile(r"\d{8}-\d{6}(?:\.\d+)?-(.*)", re.DOTALL)
+
+
+def home() -> str:
+    return os.environ.get("STEPWATCH_DIR") or "stepwatch-runs"
+
+
+def create(name: str, out: str | os.PathLike[str] | None) -> str:
+    """Makes a run's folder, and returns its absolute path."""
+    folder = os.path.abspath(os.path.expanduser(out)) if out else _claim_folder(name)
+    os.makedirs(folder, exist_ok=True)
+    # Never in a folder with other files: `--out .` must not hide a project from git.
+    if not os.listdir(folder):
+        with open(os.path.join(folder, ".gitignore"), "w", encoding="ascii") as file:
+            file.write("*\n")
+    return folder
+
+
+def _claim_folder(name: str) -> str:
+    os.makedirs(home(), exist_ok=True)
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for attempt in itertools.count(1):
+        unique = stamp if attempt == 1 else f"{stamp}.{attempt}"
+        folder = os.path.abspath(os.path.join(home(), f"{unique}-{_slug(name)}"))
+        try:
+            os.mkdir(folder)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "-", name).strip("-.")[:48] or "run"
+
+
+def files_of(folder: str) -> list[str]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise RunFileError(f"can't read {folder}: {error.strerror}") from None
+    return [os.path.join(folder, name) for name in names if name.endswith(SUFFIX)]
+
+
+def all_runs() -> list[str]:
+    """The runs in the home folder, oldest first."""
+    if not os.path.isdir(home()):
+        return []
+    folders = [entry.path for entry in os.scandir(home()) if entry.is_dir()]
+    started = {folder: _started(folder) for folder in folders}
+    return sorted((f for f in folders if started[f]), key=lambda f: (started[f], f))
+
+
+def _started(folder: str) -> float:
+    """When the folder was made: its .gitignore is written then, and never again."""
+    try:
+        files = files_of(folder)
+        marker = os.path.join(folder, ".gitignore")
+        return os.path.getmtime(marker if os.path.exists(marker) else files[0]) if files else 0.0
+    except (RunFileError, OSError):
+        return 0.0
+
+
+def resolve(run: str | os.PathLike[str] | None) -> str:
+    """The path of a run that is given by its folder or its name, or else of the latest."""
+    if run is None:
+        runs = all_runs()
+        if not runs:
+            raise RunFileError(f"no runs in {home()}: start one with `stepwatch run SCRIPT.py`")
+        return runs[-1]
+    path = os.path.expanduser(run)
+    if os.path.isdir(path) and files_of(path):
+        return path
+    for folder in reversed(all_runs()):
+        base = os.path.basename(folder)
+        stamped = _STAMPED.fullmatch(base)
+        if base == path or (stamped and stamped[1] == _slug(path) and os.sep not in path):
+            return folder
+    if os.path.exists(path):
+        return path
+    raise RunFileError(f"no run called {path!r}: it is no folder, and no name in {home()}")

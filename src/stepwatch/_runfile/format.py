@@ -1,0 +1,70 @@
+"""The bytes of a run file."""
+
+from __future__ import annotations
+
+import json
+import struct
+import sys
+import zlib
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+RELEASE = "0.1.0"
+VERSION = 1
+SUFFIX = ".swr"
+MAGIC = b"\x89SWR\r\n\x1a\n"
+PREAMBLE = struct.Struct("<8sH")
+
+SYNC = b"\xf5SW\x8c"
+CHUNK = struct.Struct("<4sBII")  # sync, kind, length, CRC-32 of the kind and the payload
+META, NOTES, RECORDS = 1, 2, 3
+MAX_CHUNK_BYTES = 64 << 20
+
+# since, until, the recorder's own cost so far, records, records dropped after `until`
+RECORDS_HEAD = struct.Struct("<qqqIQ")
+PLANE_MASK = struct.Struct("<I")
+COLUMNS = (("time", 8), ("value", 8), ("subject", 4), ("node", 2), ("track", 2), ("op", 1))
+ASIDE = 0  # the track of back-dated records, which belong to no thread
+
+Row = tuple[int, int, int, int, int, int]
+Note = tuple[str, Any]
+
+
+class RunFileError(Exception):
+    """A run can't be read. The message is one line that names the cause."""
+
+
+def checksum(kind: int, payload: bytes) -> int:
+    return zlib.crc32(payload, zlib.crc32(bytes([kind])))
+
+
+def chunk(kind: int, content: bytes) -> bytes:
+    payload = zlib.compress(content, 1)
+    return CHUNK.pack(SYNC, kind, len(payload), checksum(kind, payload)) + payload
+
+
+def json_chunk(kind: int, content: object) -> bytes:
+    return chunk(kind, json.dumps(content, separators=(",", ":")).encode())
+
+
+def pack_rows(rows: Sequence[Row]) -> bytes:
+    """Rows as byte planes: the first bytes of a column, then its second bytes, and so on.
+
+    Times become zigzag deltas. Planes of zeros, which most are, are left out, and a mask
+    says which are present. The C hot path writes the same bytes.
+    """
+    if not rows:
+        return PLANE_MASK.pack(0)
+    times, *rest = zip(*rows, strict=True)
+    deltas = (now - before for before, now in zip((0, *times), times, strict=False))
+    columns = [[(delta << 1) ^ (delta >> 63) for delta in deltas], *rest]
+    planes = []
+    for column, code, (_, width) in zip(columns, "QqIHHB", COLUMNS, strict=True):
+        packed = array(code, column)
+        if sys.byteorder == "big":
+            packed.byteswap()
+        raw = packed.tobytes()
+        planes += [raw[byte::width] for byte in range(width)]
+    used = [number for number, plane in enumerate(planes) if plane.count(0) < len(rows)]
+    return PLANE_MASK.pack(sum(1 << n for n in used)) + b"".join(planes[n] for n in used)

@@ -1,0 +1,36 @@
+"""What a record says besides "the thread is now in this phase". The numbers are the format."""
+
+MOVE = 0
+
+# A loader that an adapter watches. The subject is the pass: one walk over the loader.
+PASS = 1  # value: the loader's number
+FETCH = 2
+BATCH = 3  # value: the batch's size
+DRAINED = 4
+
+# Work on the model, from which steps and validation are inferred.
+FORWARD = 5  # value: the module's identity times 4, plus the two flags below
+FORWARD_END = 6
+BACKWARD = 7
+UPDATE = 8  # value: the optimizer's identity
+ROUND = 9  # a round of the optimizers is over, even if it was skipped
+GRAD_OFF = 10
+GRAD_ON = 11
+
+# Steps and epochs that somebody declared. The subject says who.
+STEP = 12  # value: 1 if it starts a pass over the data
+STEP_BATCH = 13  # value: the batch's size
+STEP_COUNT = 14  # value: how many steps were fused into the one in hand
+STEP_END = 15
+EPOCH = 16  # value: its number
+EPOCH_END = 17
+
+METRIC = 18  # subject: its name; value: the bits of a float64
+LEAK = 19  # subject: the track times 65536, plus an open name that will never be ended
+DEVICE_LAG = 20  # subject: a track; value: how much later the device got to this moment
+
+WITH_GRAD = 1
+TRAIN_MODE = 2
+BY_HAND = 0
+BY_TRAINER = 1
+UNKNOWN_SIZE = -1

@@ -1,0 +1,38 @@
+"""The built-in phases."""
+
+STARTUP = "startup"
+COMPILE = "compile"
+DATA = "data"
+TRANSFER = "transfer"
+FORWARD = "forward"
+BACKWARD = "backward"
+OPTIMIZER = "optimizer"
+COMPUTE = "compute"
+VALIDATION = "validation"
+CHECKPOINT = "checkpoint"
+PAUSED = "paused"
+SHUTDOWN = "shutdown"
+OTHER = "other"
+UNRECORDED = "unrecorded"
+
+MODEL_WORK = (FORWARD, BACKWARD, OPTIMIZER, COMPUTE)
+BUILT_IN = (
+    *(STARTUP, COMPILE, DATA, TRANSFER, *MODEL_WORK),
+    *(VALIDATION, CHECKPOINT, PAUSED, SHUTDOWN, OTHER, UNRECORDED),
+)
+
+Path = tuple[str, ...]
+
+
+def booked_path(path: Path) -> Path:
+    """A path cut off at the phase that its time belongs to."""
+    if PAUSED in path:
+        return (PAUSED,)
+    for depth, name in enumerate(path):
+        if name in (VALIDATION, CHECKPOINT):
+            return path[: depth + 1]
+    return path or (OTHER,)
+
+
+def booked_phase(path: Path) -> str:
+    return booked_path(path)[-1]

@@ -1,0 +1,32 @@
+"""Numbers as people read them."""
+
+from __future__ import annotations
+
+
+def duration(seconds: float) -> str:
+    """Three digits and a unit, or a clock from a minute on. ASCII only."""
+    for unit, scale in (("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{three_digits(seconds * scale)} {unit}"
+    return f"{three_digits(seconds)} s" if seconds < 59.95 else clock(seconds)
+
+
+def clock(seconds: float, decimals: int = 0) -> str:
+    """h:mm:ss. It rounds first, so that 59.999 s never reads as 0:00:60."""
+    whole, fraction = divmod(round(seconds * 10**decimals), 10**decimals)
+    text = f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}"
+    return f"{text}.{fraction:0{decimals}}" if decimals else text
+
+
+def three_digits(number: float) -> str:
+    if number >= 99.95 or number == 0:
+        return f"{number:,.0f}"
+    return f"{number:#.3g}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

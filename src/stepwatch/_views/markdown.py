@@ -1,0 +1,77 @@
+"""The whole report as Markdown, with nothing left out for room."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from stepwatch._analysis.summary import Data
+from stepwatch._units import duration, percent
+from stepwatch._views import wording
+
+
+def escape(text: object) -> str:
+    return re.sub(r"([\\`*\[\]<>|&#~$!]|(?<!\w)_|_(?!\w))", r"\\\1", wording.plain(text))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The first column is text, and the others are figures."""
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+
+
+def render(report: Data) -> str:
+    blocks = [f"## {escape(report['name'])}", wording.headline(report).capitalize() + "."]
+    for finding in report["findings"]:
+        blocks.append(f"**{escape(finding['message'])}** {finding['advice']}")
+    if report["phases"]:
+        rows = (_phase_row(report, row) for row in report["phases"])
+        blocks.append(table(("Phase", "Total", "Own", "Of the loop"), rows))
+    facts = wording.facts(report)
+    if report["train"]["batch_s"] is not None:
+        facts.append(("per batch", f"{duration(report['train']['batch_s'])} over the run"))
+    facts += [("note", note) for note in report["notes"]]
+    blocks.append("\n".join(f"- {label.capitalize()}: {escape(text)}" for label, text in facts))
+    if report["epochs"]:
+        blocks.append(_epochs(report))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _phase_row(report: Data, row: Data) -> list[str]:
+    share = wording.loop_share(report, row)
+    name = " / ".join(map(escape, row["path"]))
+    return [
+        name,
+        duration(row["total_s"]),
+        duration(row["own_s"]),
+        "" if share is None else percent(share),
+    ]
+
+
+def _epochs(report: Data) -> str:
+    names = [
+        name for name in report["time_s"] if any(name in e["time_s"] for e in report["epochs"])
+    ]
+    has_metrics = any(epoch["metrics"] for epoch in report["epochs"])
+    header = [
+        "Epoch",
+        "Time",
+        "Steps",
+        "Per batch",
+        *map(escape, names),
+        *["Metrics"] * has_metrics,
+    ]
+    return table(
+        header,
+        (
+            [
+                str(epoch["number"]),
+                duration(epoch["wall_s"]),
+                f"{epoch['steps']:,}",
+                wording.time(epoch["batch_s"]),
+                *(duration(epoch["time_s"][n]) if n in epoch["time_s"] else "" for n in names),
+                *[escape(wording.metrics(epoch["metrics"]))] * has_metrics,
+            ]
+            for epoch in report["epochs"]
+        ),
+    )

@@ -1,0 +1,94 @@
+"""The sentences that the terminal and Markdown reports share."""
+
+from __future__ import annotations
+
+import re
+
+from stepwatch._analysis.summary import Data
+from stepwatch._units import counted, duration, percent, three_digits
+
+NOT_MEASURED = "not measured"
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: object) -> str:
+    """Users' names stay text: no escape code or line break gets through."""
+    return _CONTROL.sub("?", str(text))
+
+
+def time(seconds: float | None) -> str:
+    return NOT_MEASURED if seconds is None else duration(seconds)
+
+
+def headline(report: Data) -> str:
+    parts = [report["status"] or "not recorded"]
+    if report["status"] in ("failed", "killed") and (status := report["exit_status"]):
+        parts[0] += f" (signal {-status})" if status < 0 else f" (exit status {status})"
+    if report["wall_s"] is not None:
+        parts.append(f"wall {duration(report['wall_s'])}")
+    if report["loop_s"] is not None:
+        parts.append(f"loop {duration(report['loop_s'])}")
+    if len(report["ranks"]) > 1:
+        parts.append(f"mean of {len(report['ranks'])} ranks")
+    return ", ".join(parts)
+
+
+def facts(report: Data) -> list[tuple[str, str]]:
+    """Labelled lines, of those figures that there are."""
+    train = report["train"]
+    lines = _of_steps(train) if train["steps"] else []
+    if not train["steps"] and train["epochs"]:
+        mean = sum(epoch["wall_s"] for epoch in report["epochs"]) / len(report["epochs"])
+        lines.append(("work", f"{counted(train['epochs'], 'epoch')}, {duration(mean)} each"))
+    last_epoch = next((e for e in reversed(report["epochs"]) if e["metrics"]), None)
+    if means := (last_epoch or report)["metrics"]:
+        scope = f"epoch {last_epoch['number']}" if last_epoch else "whole run"
+        lines.append(("metrics", f"{metrics(means)} ({scope})"))
+    for kind, spent in report["beside_s"].items():
+        longest = sorted(spent.items(), key=lambda item: -item[1])[:3]
+        parts = ", ".join(f"{plain(phase)} {duration(seconds)}" for phase, seconds in longest)
+        lines.append((kind, f"{parts} (beside the loop, summed)"))
+    if report["own_cost_s"] is not None and report["wall_s"]:
+        share = percent(report["own_cost_s"] / report["wall_s"])
+        lines.append(("own cost", f"about {duration(report['own_cost_s'])}, {share} of the run"))
+    return lines
+
+
+def _of_steps(train: Data) -> list[tuple[str, str]]:
+    unit, step = plain(train["unit"]), train["step_s"]
+    counts = [counted(train["steps"], "step")]
+    counts += [
+        counted(train[f"{n}s"], n) for n in ("update", "epoch") if train[f"{n}s"] is not None
+    ]
+    samples = train["samples"]
+    counts.append(f"{unit} {NOT_MEASURED}" if samples is None else f"{samples:,} {unit}")
+    lines = [("work", ", ".join(counts))]
+    if step["mean"] is None:
+        return lines
+    labels = {"mean": "mean", "p50": "median", "p95": "p95", "max": "max"}
+    lines.append(("step", ", ".join(f"{labels[key]} {duration(step[key])}" for key in labels)))
+    rates = [f"{three_digits(1 / step['mean'])} steps/s"] if step["mean"] else []
+    if train["samples_per_s"] is not None:
+        rates.insert(0, f"{three_digits(train['samples_per_s'])} {unit}/s")
+    warmup = "no warm-up"
+    if train["warmup_steps"]:
+        warmup = (
+            f"warm-up apart: {counted(train['warmup_steps'], 'step')}, {time(train['warmup_s'])}"
+        )
+    lines.append(("rate", f"{', '.join(rates) or NOT_MEASURED}; {warmup}"))
+    return lines
+
+
+def metrics(means: Data) -> str:
+    return ", ".join(
+        f"{'val ' * (mode == 'validation')}{plain(name)} {'nan' if mean is None else f'{mean:.4g}'}"
+        for mode, named in means.items()
+        for name, mean in named.items()
+    )
+
+
+def loop_share(report: Data, row: Data) -> float | None:
+    """None for a phase that lies outside the loop."""
+    in_loop = row["loop_s"] or (not row["total_s"] and row["path"][-1] in report["loop_time_s"])
+    return row["loop_s"] / report["loop_s"] if in_loop and report["loop_s"] else None
