@@ -6,8 +6,8 @@ from stepwatch._api.report import load
 from stepwatch._devices.metrics import log
 from stepwatch._launch.attach import keep_marks_out_of_graphs as _keep_marks_out_of_graphs
 from stepwatch._recorder import session as _session
-from stepwatch._recorder.decorate import phase
 from stepwatch._recorder.epochs import epochs
+from stepwatch._recorder.hot import phase
 from stepwatch._recorder.marks import begin, end, pause, resume
 from stepwatch._recorder.steps import steps
 from stepwatch._recorder.timer import timer

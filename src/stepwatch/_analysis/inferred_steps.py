@@ -66,7 +66,9 @@ def _from_learning(timeline: Timeline, seen: Evidence) -> Steps:
     opens_pass = np.zeros(len(start), bool)
     opens_pass[owner[leads]] = first_of_each(batches.subject[leads].astype(np.int64))
     end = _ends(seen, start, last_work, opens_pass)
-    if len(seen.drains) == 0 and opens_pass.all():  # `next(iter(loader))` makes no epochs
+    if not len(seen.drains) and opens_pass.sum() == len(
+        batches
+    ):  # `next(iter(loader))` makes no epochs
         opens_pass[:] = False
     size = _sizes(batches.value, owner, opens_pass)
     return Steps(start, end, size, np.ones(len(start), np.int64), opens_pass)

@@ -124,7 +124,7 @@ class Process:
     @cached_property
     def whole(self) -> Flags:
         """The rows of which no part is lost."""
-        return self.per_step(self.timeline.booked_to(phases.UNRECORDED)) == 0
+        return ~self.per_step(self.timeline.booked_to(phases.UNRECORDED)).astype(bool)
 
     @cached_property
     def warmup_rows(self) -> int:

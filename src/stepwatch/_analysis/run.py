@@ -92,7 +92,7 @@ class Run:
 
     def noted(self, kind: str) -> dict[str, Any]:
         """What the launcher and the first rank noted; the launcher's word wins."""
-        files = filter(None, (self.first and self.first.file, self.launcher))
+        files = filter(None, (self.first.file if self.first else None, self.launcher))
         return {key: value for file in files for key, value in file.merged(kind).items()}
 
     @property

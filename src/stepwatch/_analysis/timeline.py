@@ -56,6 +56,8 @@ class Timeline:
     def marks(self, op: int, outside: Collection[str] = ()) -> Marks:
         """The marks of an op, without those made inside the given phases."""
         marks = self._track.of(op)
+        if not (outside and len(marks)):
+            return marks
         hidden = self.nodes_where(lambda path: any(name in outside for name in path))
         return marks.where(~hidden[self.node[marks.index]]) if hidden.any() else marks
 

@@ -52,7 +52,7 @@ def _without_gradients_for_evaluation(seen: Evidence) -> Evidence:
     ends = seen.drains.index
     starts = last_before(seen.passes.index, ends)
     evaluating = ~seen.in_train_mode & seen.same_module_as(seen.with_grad & seen.in_train_mode)
-    idle = ~any_between(seen.updates.index, starts, next_after(seen.batches.index, ends))
+    idle = ~any_between(seen.updates.index, starts, next_after(seen.forwards.index, ends))
     idle &= any_between(seen.forwards.index[evaluating], starts, ends)
     learnt = seen.backwards[~covered(seen.backwards, starts[idle], ends[idle])]
     return dataclasses.replace(seen, backwards=learnt) if len(learnt) else seen

@@ -39,7 +39,7 @@ def list_runs() -> None:
     """List the runs, oldest first."""
     from stepwatch._views import listing, terminal
 
-    reports, unreadable = [], []
+    reports, unreadable = list[dict[str, object]](), []
     for folder in folders.all_runs():
         try:
             reports.append(load(folder).to_dict() | {"epochs": []})

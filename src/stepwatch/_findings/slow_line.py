@@ -20,9 +20,9 @@ def find(run: Run) -> Iterator[Finding]:
             what = "code between the timed phases" if unclaimed else f'the phase "{phase}"'
             advice = "Mark its parts with `stepwatch.phase` to see which one it is."
             if unclaimed and phases.DATA not in run.loop_time_s:
-                advice = "No loader was seen, so it may be the making of batches: wrap their source in `stepwatch.steps`."
+                advice = "No loader was seen. If this makes batches, wrap it in `stepwatch.steps`."
             elif phase == phases.TRANSFER:
-                advice = "Copy from pinned memory with non_blocking=True, and convert types on the device."
+                advice = "Copy from pinned memory with non_blocking=True."
             yield Finding(
                 kind="slow-line",
                 phase=phase,

@@ -10,7 +10,7 @@ from typing import Any
 from stepwatch._adapters import ADAPTERS
 from stepwatch._adapters.patches import Patches
 from stepwatch._launch import imports
-from stepwatch._recorder import faults, frames, session
+from stepwatch._recorder import faults, frames, limit, session
 
 IS_THE_SCRIPT = "STEPWATCH_SCRIPT"  # set for the one process that `stepwatch run` starts
 
@@ -50,6 +50,8 @@ def in_launched_process() -> None:
     if os.environ.pop(IS_THE_SCRIPT, None):
         session.current.flusher.eager = True
         session.current.wake()
+    limit.enforce()
+    session.on_start.append(limit.enforce)
     frames.hide_own_frames_at_exit()
     Attachment()
 

@@ -334,6 +334,7 @@ static PyObject *core_reset(Core *core, PyObject *unused) {
         track->depth = track->too_deep = 0;
         memset(track->own, 0, (size_t)core->node_count * sizeof *track->own);
     }
+    core->node_count = 1, core->nodes[0].first_child = 0;
     core->count = 0, core->dropped = 0, core->seen = 0, core->taking = 0;
     Py_RETURN_NONE;
 }
@@ -555,7 +556,20 @@ static PyType_Spec specs[] = {
     {"stepwatch._recorder._hot.Probe", sizeof(Probe), 0, FLAGS | Py_TPFLAGS_METHOD_DESCRIPTOR, probe_slots},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_hot", NULL, -1};
+static PyObject *identify(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (count != 3) return PyErr_Format(PyExc_TypeError, "identify() takes three arguments");
+    PyObject *low = PyObject_CallNoArgs(args[0]);
+    if (!low) return NULL;
+    PyObject *high = PyObject_GetAttr(args[2], args[1]);
+    if (!high) PyErr_Clear();
+    long long identity = (long long)((uintptr_t)args[2] & 0xFFFFFFFF) << 2 | (high != Py_False) << 1 | (low == Py_True);
+    Py_DECREF(low);
+    Py_XDECREF(high);
+    return PyLong_FromLongLong(identity);
+}
+
+static PyMethodDef functions[] = {METHOD("identify", identify, METH_FASTCALL, NULL), {NULL}};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_hot", NULL, -1, functions};
 
 static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
     PyObject *type = PyType_FromSpec(spec);

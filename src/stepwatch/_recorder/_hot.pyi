@@ -1,3 +1,4 @@
 from stepwatch._recorder.twin import Core as Core
 from stepwatch._recorder.twin import Probe as Probe
 from stepwatch._recorder.twin import Span as Span
+from stepwatch._recorder.twin import identify as identify

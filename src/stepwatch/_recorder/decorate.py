@@ -6,19 +6,18 @@ import functools
 from collections.abc import Callable, Generator
 from typing import Any
 
-from stepwatch._recorder.hot import core
-
-phase = core.phase  # by name at each call: a compiler can trace that, and can't trace a span
+from stepwatch._recorder.hot import phase
 
 
 def decorate(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     import inspect
 
     if isinstance(function, (staticmethod, classmethod)):
-        return type(function)(decorate(name, function.__func__))  # type: ignore[return-value]
+        return type(function)(decorate(name, function.__func__))
     if not callable(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"phase({name!r}) can't decorate {function!r}: use it as a `with` block")
 
+    # By name at each call: a compiler can trace that, and can't trace a span.
     def call(*args: Any, **kwargs: Any) -> Any:
         with phase(name):
             return function(*args, **kwargs)

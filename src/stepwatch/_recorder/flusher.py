@@ -109,11 +109,19 @@ class Flusher:
         cost = self._records * self._record_cost + self._thread_cost
         head = fmt.RECORDS_HEAD.pack(self._since, until, cost, count, dropped)
         self._since = now
-        return fmt.chunk(fmt.RECORDS, head + packed)
+        chunks = fmt.chunk(fmt.RECORDS, head + packed)
+        if dropped:  # an empty chunk says where the gap ends, should this flush be the last
+            head = fmt.RECORDS_HEAD.pack(now, now, cost, 0, 0)
+            chunks += fmt.chunk(fmt.RECORDS, head + fmt.pack_rows([]))
+        return chunks
 
     def _tree(self) -> list[fmt.Note]:
         """Names and nodes, if there are new ones, and once more, so that damage can't lose them."""
-        nodes, table = core.nodes(), dict(names.table)
+        nodes = core.nodes()
+        used = {name for _, name in nodes}
+        table = {
+            n: key for n, key in dict(names.table).items() if n in used or key[1] == names.METRIC
+        }
         if (len(table), len(nodes)) != self._tree_size:
             self._tree_size, self._tree_repeats = (len(table), len(nodes)), 2
         if not (self._tree_repeats or self._stopping):

@@ -9,18 +9,39 @@ from stepwatch._recorder import twin
 from stepwatch._recorder.twin import ARMED, OFF, ON, Observer
 
 if TYPE_CHECKING or os.environ.get("STEPWATCH_PURE_PYTHON") == "1":
-    from stepwatch._recorder.twin import Core, Probe, Span
+    from stepwatch._recorder.twin import Core, Probe, Span, identify
 else:
     try:
-        from stepwatch._recorder._hot import Core, Probe, Span
+        from stepwatch._recorder._hot import Core, Probe, Span, identify
     except ImportError:
-        from stepwatch._recorder.twin import Core, Probe, Span
+        from stepwatch._recorder.twin import Core, Probe, Span, identify
 
-__all__ = ["ARMED", "IN_C", "OFF", "ON", "Core", "Probe", "Span", "core", "observe", "unobserve"]
+__all__ = [
+    "ARMED",
+    "IN_C",
+    "OFF",
+    "ON",
+    "Core",
+    "Probe",
+    "Span",
+    "core",
+    "identify",
+    "observe",
+    "phase",
+    "unobserve",
+]
 
 IN_C = Core is not twin.Core
 core = Core()
 _observers: list[Observer] = []
+
+if IN_C and not TYPE_CHECKING:
+    phase = core.phase
+else:  # a compiler can be told to ignore a function, but not a method
+
+    def phase(name: str) -> Span:
+        """A named span, as a `with` block or a decorator. Phases nest."""
+        return core.phase(name)
 
 
 def observe(observer: Observer) -> None:

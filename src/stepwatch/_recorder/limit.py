@@ -57,9 +57,6 @@ class StepLimit:
             raise SystemExit(0)
 
 
-def _start_run() -> None:
+def enforce() -> None:
     if session.current and (most := session.current.invitation.get("max_steps")):
         hot.observe(StepLimit(most))
-
-
-session.on_start.append(_start_run)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from stepwatch._recorder import checks
 from stepwatch._recorder.passes import Feed, Pass
 
-Batch = TypeVar("Batch")
+Batch = TypeVar("Batch", covariant=True)
+
+
+class Stepper(Protocol[Batch]):
+    def next(self) -> Batch: ...
 
 
 class Steps(Generic[Batch]):
@@ -101,7 +105,7 @@ def _class_with(methods: frozenset[str]) -> type[Steps[Any]]:
 
 
 def steps(
-    source: Iterable[Batch] | Any,
+    source: Iterable[Batch] | Stepper[Batch],
     mode: str = "train",
     *,
     limit: int | None = None,

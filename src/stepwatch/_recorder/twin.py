@@ -47,12 +47,12 @@ class Core:
         self.observer: Observer | None = None  # called before each record of a thread
         self._capacity = capacity
         self._tracks: dict[int, _Track] = {}
-        self._nodes = [(0, 0)]
-        self._children: dict[tuple[int, int], int] = {}
         self.reset()
 
     def reset(self) -> None:
-        """Forgets records and open spans. Nodes keep their numbers."""
+        """Forgets records, open spans, and the tree."""
+        self._nodes = [(0, 0)]
+        self._children: dict[tuple[int, int], int] = {}
         self._lock = RLock()  # a new one: after a fork, its holder may be gone
         self._rows: list[Row] = []
         self._dropped = self._dropped_at = self.seen = 0
@@ -277,3 +277,9 @@ class Probe:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
+
+
+def identify(low: Callable[[], bool], high: str, subject: object, /) -> int:
+    """An object's identity times 4, plus 2 unless its attribute `high` is False, plus `low()`."""
+    high_bit = getattr(subject, high, True) is not False
+    return (id(subject) & 0xFFFFFFFF) << 2 | high_bit << 1 | (low() is True)

@@ -85,7 +85,7 @@ def resolve(run: str | os.PathLike[str] | None) -> str:
     for folder in reversed(all_runs()):
         base = os.path.basename(folder)
         stamped = _STAMPED.fullmatch(base)
-        if base == path or (stamped and stamped[1] == _slug(path) and os.sep not in path):
+        if base == path or (stamped and stamped[1] == _slug(path) and not os.path.isfile(path)):
             return folder
     if os.path.exists(path):
         return path

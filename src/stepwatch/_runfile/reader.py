@@ -64,7 +64,8 @@ def read_run(path: str) -> RunFiles:
     if not processes:
         cause = failures[0] if failures else f"{path} holds no run: it has no {fmt.SUFFIX} file"
         raise fmt.RunFileError(cause)
-    return RunFiles(os.path.dirname(path) if single else path, processes, failures)
+    folder = os.path.abspath(os.path.dirname(path) if single else path)
+    return RunFiles(folder, processes, failures)
 
 
 def read_process(path: str) -> ProcessFile:

@@ -7,9 +7,9 @@ from typing import Any
 
 from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Function, Patches, timed, wrapper
-from stepwatch._adapters.torch import model, tracing
+from stepwatch._adapters.torch import tracing
+from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._recorder import faults
-from stepwatch._recorder.hot import Probe
 from stepwatch._runfile import ops, phases
 
 
@@ -17,17 +17,16 @@ def attach(patches: Patches, dynamo: Any) -> None:
     torch = sys.modules["torch"]
     tracing.skip_own_frames(dynamo)
     entered: list[bool] = []
-    prepared = False
+    bare_call = getattr(torch.nn.Module.__call__, "__wrapped__", torch.nn.Module.__call__)
+    patches.on_undo(lambda: _call_untouched(dynamo, bare_call))
 
     def on_start(run_callbacks: Function) -> Function:
         def start(*args: Any) -> None:
-            nonlocal prepared
             entered.append(spans.COMPILE.enter())
-            if not prepared:
-                prepared = True
+            if not probes_of(patches).traceable:
                 with faults.guard("torch.compile may find more graph breaks"):
                     tracing.skip_own_frames(dynamo)
-                    _make_forward_traceable(patches, torch, dynamo)
+                    _make_traceable(patches, torch, dynamo)
             run_callbacks(*args)
 
         return wrapper(run_callbacks)(start)
@@ -41,9 +40,13 @@ def attach(patches: Patches, dynamo: Any) -> None:
         return wrapper(run_callbacks)(end)
 
     def time_graphs(compile_graph: Function) -> Function:
-        def compile_and_time(*args: Any, **kwargs: Any) -> Any:
-            graph = compile_graph(*args, **kwargs)
-            return _timed_graph(torch, graph)
+        def compile_and_time(output: Any, *args: Any, **kwargs: Any) -> Any:
+            graph = compile_graph(output, *args, **kwargs)
+            is_saved = getattr(output, "export", False) or getattr(output, "package", None)
+            if not is_saved:
+                with faults.guard("compiled functions are booked as other"):
+                    return _timed_graph(torch, graph)
+            return graph
 
         return wrapper(compile_graph)(compile_and_time)
 
@@ -51,14 +54,16 @@ def attach(patches: Patches, dynamo: Any) -> None:
     if patches.wrap(dynamo, "callback_handler.run_end_callbacks", on_end, phases.COMPILE):
         patches.wrap(dynamo, "callback_handler.run_start_callbacks", on_start, phases.COMPILE)
     else:
-        _make_forward_traceable(patches, torch, dynamo)
+        _make_traceable(patches, torch, dynamo)
     patches.wrap(dynamo, "output_graph.OutputGraph.call_user_compiler", time_graphs, None)
 
 
 def _timed_graph(torch: Any, graph: Any) -> Any:
-    """Modules, which some back ends return, are timed as they are, and others rely on their type."""
-    if isinstance(graph, torch.nn.Module) or hasattr(graph, "__self__"):
+    if isinstance(graph, torch.nn.Module):  # it is timed as it is
         return graph
+    if getattr(graph, "__name__", None) == "_lazy_forward":  # dynamo would resolve it next
+        graph.__self__.real_recompile()
+        graph = graph.__self__.forward
     grad_enabled = torch.is_grad_enabled
 
     def describe(_: object) -> int:
@@ -67,20 +72,13 @@ def _timed_graph(torch: Any, graph: Any) -> Any:
     return timed(spans.COMPUTE, graph, ops.FORWARD, ops.FORWARD_END, describe)
 
 
-def _make_forward_traceable(patches: Patches, torch: Any, dynamo: Any) -> None:
-    """Swaps the probe on `Module.__call__` for a Python function, which dynamo can trace.
+def _make_traceable(patches: Patches, torch: Any, dynamo: Any) -> None:
+    probes_of(patches).make_traceable()
+    _call_untouched(dynamo, torch.nn.Module.__call__)
 
-    That costs more for each submodule, so it waits until something is compiled.
-    """
-    probe = vars(torch.nn.Module)["__call__"]
-    if not isinstance(probe, Probe):
-        return
-    bare = probe.__wrapped__
-    describe, being_traced = model.module_describer(torch), model.tracing_check(torch)
-    call = timed(spans.FORWARD, bare, ops.FORWARD, ops.FORWARD_END, describe, being_traced)
-    patches.put(torch.nn.Module, "__call__", call)
-    # Dynamo goes straight to `forward` only when it takes `__call__` for the untouched one.
+
+def _call_untouched(dynamo: Any, module_call: Function) -> None:
+    """Dynamo goes straight to `forward` only if `Module.__call__` is the one that it knows."""
     tracer = getattr(dynamo.variables, "nn_module", None)
     if tracer is not None and hasattr(tracer, "unpatched_nn_module_call"):
-        tracer.unpatched_nn_module_call = call
-        patches.on_undo(lambda: setattr(tracer, "unpatched_nn_module_call", bare))
+        tracer.unpatched_nn_module_call = module_call

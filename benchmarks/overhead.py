@@ -1,0 +1,111 @@
+"""What a span costs, and what attaching costs a PyTorch step."""
+
+import gc
+import statistics
+import time
+
+import torch
+from timing import paired, seconds, show, use_scratch_folder
+from torch import nn
+
+import stepwatch as sw
+from stepwatch._launch.attach import Attachment
+
+SPANS, ROUNDS = 20_000, 1000
+
+
+def by_hand():
+    clock, total = time.perf_counter, 0.0
+    for _ in range(SPANS):
+        start = clock()
+        total += clock() - start
+
+
+def by_hand_as_usually_written():
+    totals = {"forward": 0.0}
+    for _ in range(SPANS):
+        start = time.perf_counter()
+        totals["forward"] += time.perf_counter() - start
+
+
+def with_phase():
+    for _ in range(SPANS):
+        with sw.phase("forward"):
+            pass
+
+
+def span_cost():
+    for name, baseline in (("usual", by_hand_as_usually_written), ("all local", by_hand)):
+        with sw.record(quiet=True) as run:
+            ratio, (low, high), base = paired(
+                lambda baseline=baseline: seconds(baseline), lambda: seconds(with_phase), 300
+            )
+        assert run.report().to_dict()["notes"] == []  # nothing was dropped
+        detail = f"{low:.2f} to {high:.2f}; by hand {base / SPANS * 1e9:.0f} ns"
+        show(f"span / two clock reads ({name})", ratio, 1.5, detail)
+
+
+def background_seconds():
+    return time.process_time() - time.thread_time()
+
+
+def step_cost(name, model, target, steps, device="cpu"):
+    model.to(device)
+    optimizer, criterion = torch.optim.SGD(model.parameters(), 1e-3), nn.CrossEntropyLoss()
+    inputs, labels = torch.randn(32, 64), torch.randint(10, (32,))
+
+    def train(count):
+        for _ in range(count):
+            optimizer.zero_grad()
+            criterion(model(inputs.to(device)), labels.to(device)).backward()
+            optimizer.step()
+        if device != "cpu":
+            torch.accelerator.synchronize()
+
+    def typical_step():
+        train(2 * steps)  # changing a class makes the interpreter specialise its code anew
+        burst = 1 if device == "cpu" else steps
+        return statistics.median(seconds(lambda: train(burst)) for _ in range(steps)) / burst
+
+    def plain():
+        Attachment().detach()
+        return typical_step()
+
+    def attached():
+        attachment = Attachment()
+        step = typical_step()
+        attachment.detach()
+        return step
+
+    gc.freeze()  # attaching looks through all objects, and would empty the CPU's caches
+    with sw.record(quiet=True) as run:
+        ratio, (low, high), base = paired(plain, attached, ROUNDS)
+    with sw.record(quiet=True, attach=True):
+        before, elapsed = background_seconds(), 0.0
+        while elapsed < 3:
+            elapsed += seconds(lambda: train(steps))
+        background = (background_seconds() - before) / elapsed * (device == "cpu")
+    assert run.report().to_dict()["train"]["steps"] >= ROUNDS * steps
+    detail = f"{low:.3f} to {high:.3f}, + {background:.3f} flusher; {base * 1e6:.0f} us"
+    show(f"{name}, attached / plain", ratio + background, target, detail)
+
+
+def mlp():
+    sizes = [nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 10)]
+    return nn.Sequential(*sizes)
+
+
+def hundred_modules():
+    middle = [layer for _ in range(49) for layer in (nn.Linear(16, 16), nn.Tanh())]
+    return nn.Sequential(nn.Linear(64, 16), *middle, nn.Linear(16, 10))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with use_scratch_folder():
+        span_cost()
+        step_cost("three-layer MLP", mlp(), 1.03, steps=10)
+        step_cost("100 modules", hundred_modules(), 1.05, steps=2)
+        if torch.accelerator.is_available():
+            device = torch.accelerator.current_accelerator().type
+            step_cost(f"MLP on {device}", mlp(), 1.03, steps=10, device=device)

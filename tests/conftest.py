@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import settings
+from support import Clock
+
+import stepwatch as sw
+from stepwatch._recorder import faults, session
+from stepwatch._recorder.hot import core
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+os.environ["STEPWATCH_STRICT"] = "1"
+# Thread pools that spin would fight over the cores, and blur the planted costs.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("STEPWATCH_DIR", raising=False)
+    monkeypatch.setattr(session, "first_use", None)
+    monkeypatch.setattr(faults, "_warned", set())
+    yield
+    assert session.current is None
+
+
+@pytest.fixture
+def clock():
+    core.clock = fake = Clock()
+    yield fake
+    core.clock = None
+
+
+@pytest.fixture
+def recorded():
+    """Runs a function inside a run, and returns the report's data."""
+
+    def run(job, **options):
+        with sw.record(quiet=True, **options) as opened:
+            job()
+        report = opened.report().to_dict()
+        assert sum(report["time_s"].values()) == pytest.approx(report["wall_s"])
+        assert sum(row["own_s"] for row in report["phases"]) == pytest.approx(report["wall_s"])
+        return report
+
+    return run

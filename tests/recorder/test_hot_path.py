@@ -1,0 +1,207 @@
+"""The C hot path and its Python twin, under the same tests."""
+
+import sys
+import threading
+import traceback
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Clock
+
+from stepwatch._recorder import _hot, twin
+from stepwatch._runfile.tracks import unpack_rows
+
+
+@pytest.fixture(params=[_hot, twin], ids=["C", "Python"])
+def hot(request):
+    return request.param
+
+
+def make_core(hot, capacity=1 << 17):
+    core = hot.Core(capacity)
+    core.clock, core.state = Clock(), twin.ON
+    return core
+
+
+def rows(core, *columns):
+    _, _, count, _, packed = core.take()
+    unpacked = unpack_rows(packed, count)
+    return list(zip(*(unpacked[name].tolist() for name in columns), strict=True))
+
+
+def paths(core):
+    by_node = [()]
+    for parent, name in core.nodes()[1:]:
+        by_node.append((*by_node[parent], name))
+    return [by_node[node] for (node,) in rows(core, "node")]
+
+
+def test_each_record_says_where_the_thread_now_is(hot):
+    core = make_core(hot)
+    with hot.Span(core, 1, 0, 0):
+        core.clock.sleep(2)
+        with hot.Span(core, 2, 0, 0):
+            core.clock.sleep(3)
+    assert paths(core) == [(1,), (1, 2), (1,), ()]
+    assert core.own_times() == [0, 2 * 10**9, 3 * 10**9]
+
+
+def test_spans_may_overlap(hot):
+    core = make_core(hot)
+    first, second = hot.Span(core, 1, 0, 0), hot.Span(core, 2, 0, 0)
+    assert [first.enter(), second.enter(), first.leave(), second.leave()] == [True] * 4
+    assert not second.leave()
+    assert paths(core) == [(1,), (1, 2), (2,), ()]
+
+
+def test_deep_recursion_comes_back_to_the_root(hot):
+    core = make_core(hot)
+    spans = [hot.Span(core, 1 + depth % 2, 0, 0) for depth in range(200)]
+    for span in spans:
+        span.enter()
+    for span in reversed(spans):
+        span.leave()
+    found = paths(core)
+    assert (max(map(len, found)), found[-1]) == (twin.MAX_DEPTH, ())
+
+
+def test_a_full_tree_goes_flat(hot):
+    core = make_core(hot)
+    spans = [hot.Span(core, name, 0, 0) for name in range(1, 101)]
+    for outer in spans:
+        for inner in spans:
+            with outer, inner:
+                pass
+    assert len(core.nodes()) <= twin.MAX_NODES
+    assert paths(core)[-7] == (99,)
+
+
+def test_marks_keep_extreme_values_and_times_that_go_back(hot):
+    core = make_core(hot)
+    core.mark(7, 2**32 - 1, -(2**63))
+    core.put(5, 9, 3, 2**63 - 1)
+    assert rows(core, "time", "op", "subject", "value", "track") == [
+        (10**12, 7, 2**32 - 1, -(2**63), 1),
+        (5, 9, 3, 2**63 - 1, 0),
+    ]
+
+
+def test_a_full_buffer_says_how_much_it_dropped_and_since_when(hot):
+    core = make_core(hot, capacity=3)
+    for _ in range(10):
+        core.clock.sleep(1)
+        core.mark()
+    assert core.take()[:4] == (10**12 + 10 * 10**9, 10**12 + 4 * 10**9, 3, 7)
+    core.mark()
+    assert core.take()[2:4] == (1, 0)
+
+
+def test_pressure_calls_for_the_flusher_once(hot):
+    core, calls = make_core(hot), []
+    core.on_pressure = lambda: calls.append(1)
+    for _ in range(twin.PRESSURE + 10):
+        core.mark()
+    assert calls == [1]
+
+
+def test_nothing_is_recorded_while_off_and_a_mark_wakes_an_armed_core(hot):
+    core = make_core(hot)
+    core.state = twin.OFF
+    with hot.Span(core, 1, 0, 0):
+        pass
+    assert paths(core) == []
+    core.state, core.wake = twin.ARMED, lambda: setattr(core, "state", twin.ON)
+    with hot.Span(core, 1, 0, 0):
+        pass
+    assert paths(core) == [(1,), ()]
+
+
+def test_threads_have_tracks_of_their_own_and_lose_nothing(hot):
+    core, together = make_core(hot), threading.Barrier(64)
+
+    def work():
+        together.wait()
+        for _ in range(200):
+            with hot.Span(core, 1, 0, 0), hot.Span(core, 2, 0, 0):
+                pass
+        together.wait()
+
+    threads, found = [threading.Thread(target=work) for _ in range(64)], []
+    for thread in threads:
+        thread.start()
+    while any(thread.is_alive() for thread in threads):
+        found += rows(core, "track", "node")
+    found += rows(core, "track", "node")
+    for track in range(1, 65):
+        assert [node for own, node in found if own == track] == [1, 2, 1, 0] * 200
+
+
+def test_a_probe_times_the_outermost_call_alone(hot):
+    core = make_core(hot)
+
+    class Layer:
+        def __call__(self, depth, *, add):
+            return self(depth - 1, add=add) + add if depth else 0
+
+    bare = Layer.__call__
+    Layer.__call__ = hot.Probe(hot.Span(core, 1, 8, 8), bare, 5, 6, lambda _: 42, False)
+    assert Layer()(3, add=2) == 6
+    assert rows(core, "op", "value") == [(5, 42), (6, 0)]
+    assert (Layer.__call__.__wrapped__, Layer.__call__.__name__) == (bare, "__call__")
+
+
+def test_a_hidden_probe_reads_as_the_function_on_its_class(hot):
+    core = make_core(hot)
+
+    class Box(list):
+        append = hot.Probe(hot.Span(core, 1, 0, 0), list.append, 0, 8, len, True)
+
+    box = Box([0])
+    box.append(1)
+    assert (box, Box.append) == ([0, 1], list.append)
+    assert rows(core, "op", "value") == [(0, 0), (8, 1)]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="there the final traceback is filtered")
+def test_a_probe_closes_on_an_exception_and_adds_no_frame(hot):
+    core = make_core(hot)
+
+    def fails():
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError) as raised:
+        hot.Probe(hot.Span(core, 1, 0, 0), fails, 5, 6, None, False)()
+    assert [frame.name for frame in traceback.extract_tb(raised.tb)][1:] == ["fails"]
+    assert rows(core, "op", "node") == [(5, 1), (0, 0)]
+
+
+def test_identify_packs_an_identity_and_two_flags(hot):
+    module = threading.local()
+    base = (id(module) & 0xFFFFFFFF) << 2
+    assert hot.identify(lambda: True, "training", module) == base + 3
+    module.training = False
+    assert hot.identify(bool, "training", module) == base
+
+
+action = st.tuples(
+    st.sampled_from(["enter", "enter", "leave", "mark", "sleep"]),
+    st.integers(0, 5),
+    st.integers(-(2**63), 2**63 - 1),
+)
+
+
+@given(st.lists(action, max_size=150))
+def test_c_and_python_write_the_same_bytes(actions):
+    def play(hot):
+        core, seen = make_core(hot, capacity=100), []
+        core.observer = lambda *mark: seen.append(mark)
+        for verb, name, value in actions:
+            if verb == "sleep":
+                core.clock.ns += value % 10**10
+            else:
+                target = core if verb == "mark" else hot.Span(core, name, 1 << name, 2 << name)
+                seen.append(getattr(target, verb)(name, name * 1000, value))
+        return core.take(), core.nodes(), core.own_times(), core.seen, core.inside(6), seen
+
+    assert play(_hot) == play(twin)

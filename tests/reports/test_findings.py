@@ -1,0 +1,103 @@
+import pytest
+from pytest import approx
+from support import verdict
+
+import stepwatch as sw
+
+
+@pytest.fixture
+def loop(clock, recorded):
+    def run(steps=20, wait=0.0, first={}, after={}, options={}, **body):  # noqa: B006
+        def job():
+            clock.sleep(30)
+            for step, _ in enumerate(sw.steps(clock.loader(steps, wait))):
+                for phase, seconds in {**body, **(first if step == 0 else {})}.items():
+                    clock.spend(phase, seconds)
+            for phase, seconds in after.items():
+                clock.spend(phase, seconds)
+
+        return recorded(job, **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("wait", "kind", "severity"),
+    [
+        (4.9, "compute-bound", None),
+        (5, "input-bound", "moderate"),
+        (19.9, "input-bound", "moderate"),
+        (20, "input-bound", "severe"),
+    ],
+)
+def test_input_bound_has_two_thresholds(loop, wait, kind, severity):
+    (finding,) = loop(wait=wait, forward=100 - wait)["findings"]
+    assert (finding["kind"], finding["severity"]) == (kind, severity)
+    assert finding["cost_s"] == approx(20 * wait if severity else 0)
+
+
+def test_a_slow_validation_loader_is_not_blamed_on_training(clock, recorded):
+    def job():
+        for _ in sw.steps(clock.loader(34)):
+            clock.spend("forward", 1)
+        for _ in sw.steps(clock.loader(6, wait=10), "validation"):
+            clock.spend("forward", 1)
+
+    report = recorded(job)
+    (finding,) = report["findings"]
+    assert (finding["kind"], finding["cost_s"]) == ("validation-heavy", 66)
+    assert "66% of the loop" in finding["message"]
+    assert "91% of it in its loader" in finding["message"]
+    assert (report["time_s"]["data"], report["train"]["samples"]) == (0, 34 * 8)
+
+
+def test_findings_come_costliest_first(loop):
+    report = loop(wait=0.5, forward=1.7, after={"checkpoint": 56})
+    assert [(f["kind"], f["cost_s"]) for f in report["findings"]] == [
+        ("checkpoint-heavy", 56),
+        ("input-bound", 10),
+    ]
+
+
+def test_compiling_is_no_part_of_step_time(loop):
+    report = loop(steps=200, forward=0.012, first={"compile": 38})
+    assert (verdict(report), report["time_s"]["compile"]) == ("compile-heavy", 38)
+    assert report["train"]["step_s"]["max"] == approx(0.012)
+    assert report["train"]["batch_s"] == approx(0.012)
+
+
+def test_a_slow_first_step_is_warm_up_counted_in_totals_alone(loop):
+    report = loop(forward=1, first={"forward": 100})
+    train = report["train"]
+    assert (train["warmup_steps"], train["warmup_s"], train["step_s"]["max"]) == (1, 100, 1)
+    assert (train["samples_per_s"], train["samples"], report["time_s"]["forward"]) == (8, 160, 119)
+
+
+def test_the_user_may_set_the_warm_up(loop):
+    train = loop(forward=1, first={"forward": 100}, options={"warmup": 0})["train"]
+    assert (train["warmup_steps"], train["step_s"]["max"]) == (0, 100)
+    assert loop(forward=1, options={"warmup": 7})["train"]["warmup_steps"] == 7
+
+
+def test_the_wait_for_the_very_first_batch_is_no_verdict(loop):
+    report = loop(forward=1, first={"data": 15})
+    assert verdict(report) == "compute-bound"
+    assert "much of it in warm-up" in report["findings"][0]["message"]
+
+
+@pytest.mark.parametrize("steps", [0, 1, 4])
+def test_a_few_steps_give_no_verdict(loop, steps):
+    assert [f["kind"] for f in loop(steps, wait=9, forward=1)["findings"]] == ["too-little-data"]
+
+
+def test_a_slow_phase_of_the_users_is_not_called_healthy(loop):
+    (finding,) = loop(forward=1, upload=3)["findings"]
+    assert (finding["kind"], finding["phase"], finding["cost_s"]) == ("slow-line", "upload", 60)
+
+
+def test_a_body_that_is_not_split_is_taken_for_the_work(loop):
+    assert verdict(loop(other=3)) == "compute-bound"
+
+
+def test_a_pause_dilutes_no_share(loop):
+    assert verdict(loop(wait=1, forward=3, paused=1000)) == "input-bound"

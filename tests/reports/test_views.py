@@ -1,0 +1,148 @@
+import json
+import os
+import re
+import subprocess
+
+import pytest
+from support import STEPWATCH, environment, latest, stepwatch
+
+import stepwatch as sw
+from stepwatch import _units
+
+HOSTILE = "\x1b[31m[bold]größe|<b>\nx"
+
+
+@pytest.fixture
+def run(clock):
+    with sw.record("baseline", quiet=True) as opened:
+        clock.sleep(4)
+        for epoch in sw.epochs(2):
+            for _ in sw.steps(clock.loader(40, wait=0.02)):
+                clock.spend("forward", 0.03 + epoch / 100)
+            with sw.phase("validation"):
+                clock.sleep(0.05)
+                clock.spend("forward", 0.1)
+    return opened
+
+
+def on_a_terminal(*arguments, **changes):
+    reading, writing = os.openpty()
+    env = environment(**{"TERM": "xterm", "NO_COLOR": None, "LC_ALL": "C.UTF-8", **changes})
+    subprocess.run([*STEPWATCH, *arguments], stdout=writing, env=env, check=True)
+    output = os.read(reading, 1 << 16).decode()
+    os.close(reading)
+    os.close(writing)
+    return output
+
+
+def test_the_report(run):
+    *lines, own_cost = str(run.report()).splitlines()
+    assert lines == [
+        "stepwatch baseline: finished, wall 8.70 s, loop 4.70 s",
+        "Input-bound (severe): data wait takes 34% of the loop (1.60 s), 20.0 ms a step.",
+        "  Prepare batches ahead in other processes, or cache the per-sample work.",
+        "Validation-heavy (moderate): validation takes 6% of the loop (300 ms).",
+        "",
+        "phase                        total       own  of loop",
+        "startup                     4.00 s",
+        "data                        1.60 s                34%  ########",
+        "forward                     2.80 s                60%  ##############",
+        "validation                  300 ms    100 ms       6%  ##",
+        "  forward                   200 ms                 4%  #",
+        "work      80 steps, 2 epochs, 640 samples",
+        "step      mean 55.0 ms, median 55.0 ms, p95 60.0 ms, max 60.0 ms",
+        "rate      145 samples/s, 18.2 steps/s; no warm-up",
+        "per batch 55.0 ms over the run; by epoch (ms): 50.0, 60.0",
+    ]
+    assert re.match(r"own cost  about [\d.]+ [um]s", own_cost)
+
+
+def test_many_epochs_and_phases_still_fit_one_screen(clock):
+    with sw.record("n" * 200, quiet=True) as run:
+        for epoch in sw.epochs(1000):
+            for _ in sw.steps(clock.loader(1, wait=1)):
+                clock.spend(f"part {epoch % 50} " + "long " * 20, 1)
+    lines = str(run.report()).splitlines()
+    assert len(lines) <= 24
+    assert max(map(len, lines)) <= 80
+    assert run.report()._repr_markdown_().count("| 2.00 s | 1 | 2.00 s |") == 1000
+
+
+def test_json_is_what_python_gets(run):
+    done = stepwatch("report", "baseline", "--json")
+    assert json.loads(done.stdout) == run.report().to_dict()
+    assert latest()["ranks"] == [{"rank": 0, **{k: latest()[k] for k in ("time_s", "train")}}]
+
+
+def test_markdown(run):
+    text = stepwatch("report", "--markdown").stdout
+    assert "| validation / forward | 200 ms | 200 ms | 4% |" in text
+    assert "| 2 | 2.55 s | 40 | 60.0 ms | 800 ms | 1.60 s | 150 ms |" in text
+
+
+def test_colour_is_for_terminals_that_want_it(run):
+    assert "\x1b[" in on_a_terminal("report")
+    assert "\x1b" not in on_a_terminal("report", NO_COLOR="1")
+    assert "\x1b" not in stepwatch("report").stdout
+
+
+@pytest.mark.parametrize("setting", [{"PYTHONIOENCODING": "ascii"}, {"LC_ALL": "C"}])
+def test_an_ascii_terminal_gets_ascii_bars(run, setting):
+    assert "█" in on_a_terminal("report")
+    output = on_a_terminal("report", **setting)
+    assert output.isascii()
+    assert "####" in output
+
+
+@pytest.mark.parametrize("command", [["report"], ["report", "--markdown"], ["list"]])
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_users_names_stay_text(clock, command, encoding):
+    with sw.record(HOSTILE, quiet=True):
+        for _ in sw.steps(range(9), unit=HOSTILE):
+            clock.spend(HOSTILE, 1)
+            sw.log(**{HOSTILE: 1})
+    done = stepwatch(*command, env={"PYTHONIOENCODING": encoding})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "\x1b" not in done.stdout
+    assert ("\\|\\<b\\>" if "--markdown" in command else "[bold]") in done.stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--json"], ["--markdown"]])
+def test_a_closed_pipe_gives_no_traceback(run, options):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*STEPWATCH, "report", *options], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_list(run):
+    os.mkdir("stepwatch-runs/broken")
+    with open("stepwatch-runs/broken/x.swr", "w") as file:
+        file.write("not a run at all")
+    _, row, broken = stepwatch("list").stdout.splitlines()
+    assert row.split()[2:] == ["baseline", "finished", "8.70", "s", "80", "input-bound"]
+    assert "not a stepwatch run file" in broken
+
+
+def test_with_no_runs_list_says_so_and_report_fails():
+    assert stepwatch("list").stdout == "no runs in stepwatch-runs\n"
+    assert stepwatch("report").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        (0, "0 us"),
+        (0.00099996, "1.00 ms"),
+        (0.055, "55.0 ms"),
+        (0.9996, "1.00 s"),
+        (59.999, "0:01:00"),
+    ],
+)
+def test_durations(seconds, text):
+    assert _units.duration(seconds) == text
+
+
+def test_a_clock_rounds_before_it_splits():
+    assert (_units.clock(59.999, 2), _units.clock(90_061)) == ("0:01:00.00", "25:01:01")

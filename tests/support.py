@@ -1,0 +1,103 @@
+"""What many tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+
+import stepwatch as sw
+
+ROOT = Path(__file__).parent.parent
+SCRIPTS = ROOT / "tests" / "frameworks" / "scripts"
+STEPWATCH = [sys.executable, "-m", "stepwatch"]
+
+
+class Clock:
+    """Stands still, except while somebody sleeps."""
+
+    def __init__(self):
+        self.ns = 10**12
+
+    def __call__(self):
+        return self.ns
+
+    def sleep(self, seconds):
+        self.ns += round(seconds * 1e9)
+
+    def spend(self, phase, seconds):
+        with sw.phase(phase):
+            self.sleep(seconds)
+
+    def loader(self, batches, wait=0.0, size=8):
+        for _ in range(batches):
+            self.sleep(wait)
+            yield np.zeros((size, 3))
+
+
+def environment(**changes):
+    merged = {**os.environ, **changes}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def call(*command, env=None, **options):
+    return subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        encoding="utf-8",
+        env=environment(**(env or {})),
+        timeout=600,
+        **options,
+    )
+
+
+def python(*arguments, **options):
+    return call(sys.executable, *arguments, **options)
+
+
+def stepwatch(*arguments, **options):
+    return call(*STEPWATCH, *arguments, **options)
+
+
+def script(source, name="job.py"):
+    Path(name).write_text(textwrap.dedent(source))
+    return name
+
+
+def latest():
+    return sw.load().to_dict()
+
+
+def counts(report):
+    return tuple(report["train"][key] for key in ("steps", "updates", "samples", "epochs"))
+
+
+def verdict(report):
+    return report["findings"][0]["kind"]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def run_planted(name, *arguments, options=(), **settings):
+    """Runs a script under stepwatch. Returns the report, and what the script measured itself."""
+    done = stepwatch("run", "--quiet", *options, SCRIPTS / name, *arguments, **settings)
+    assert done.returncode == 0, done.stderr
+    return latest(), json.loads(done.stdout.splitlines()[-1])
+
+
+def assert_shares(report, own, points):
+    """Each phase's share of the loop, against the script's own clock."""
+    assert own["time_s"]
+    for phase, seconds in own["time_s"].items():
+        gap = abs(report["loop_time_s"].get(phase, 0) - seconds) / report["loop_s"]
+        assert gap <= points / 100, (phase, seconds, report["loop_time_s"])
