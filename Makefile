@@ -1,4 +1,5 @@
 PYTHON ?= python3
+MXNET_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py src/stepwatch/_recorder/_hot.c
 
@@ -7,7 +8,7 @@ BUILD_INPUTS := pyproject.toml setup.py src/stepwatch/_recorder/_hot.c
 demo: .venv/demo-installed
 	$(BIN)/stepwatch demo
 
-test: lint
+test: lint .venv-mxnet/installed
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q -n 2 tests/recorder tests/frameworks/test_torch_loops.py
 
@@ -17,8 +18,9 @@ lint: .venv/test-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/test-installed
+bench: .venv/test-installed .venv-mxnet/installed
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/frameworks.py
 	$(BIN)/python benchmarks/storage.py
 	$(BIN)/python benchmarks/accuracy.py
 
@@ -31,4 +33,10 @@ $(BIN)/python:
 
 .venv/test-installed: $(BUILD_INPUTS) tests/requirements.txt | $(BIN)/python
 	$(BIN)/pip install -q -r tests/requirements.txt -e '.[demo,dev]'
+	touch $@
+
+# MXNet needs NumPy 1.23, and so Python 3.10 or 3.11. It also needs the system's libgomp.
+.venv-mxnet/installed: $(BUILD_INPUTS) tests/requirements-mxnet.txt
+	$(MXNET_PYTHON) -m venv .venv-mxnet
+	.venv-mxnet/bin/pip install -q -r tests/requirements-mxnet.txt -e .
 	touch $@

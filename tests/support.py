@@ -14,6 +14,7 @@ import stepwatch as sw
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = ROOT / "tests" / "frameworks" / "scripts"
+MXNET_PYTHON = ROOT / ".venv-mxnet" / "bin" / "python"
 STEPWATCH = [sys.executable, "-m", "stepwatch"]
 
 
@@ -88,6 +89,12 @@ def wait_for(condition, seconds=120):
     return found
 
 
+def plain_outcome(name, *arguments, **settings):
+    done = python(SCRIPTS / name, *arguments, **settings)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 def run_planted(name, *arguments, options=(), **settings):
     """Runs a script under stepwatch. Returns the report, and what the script measured itself."""
     done = stepwatch("run", "--quiet", *options, SCRIPTS / name, *arguments, **settings)
@@ -95,9 +102,19 @@ def run_planted(name, *arguments, options=(), **settings):
     return latest(), json.loads(done.stdout.splitlines()[-1])
 
 
+def gaps(report, own):
+    """In points of the loop. What a script calls "model" is all of the model's phases."""
+    found = dict(report["loop_time_s"])
+    parts = ("forward", "backward", "optimizer", "compute", "compile")
+    found["model"] = sum(found.get(phase, 0) for phase in parts)
+    return {
+        phase: abs(found.get(phase, 0) - seconds) / report["loop_s"] * 100
+        for phase, seconds in own["time_s"].items()
+    }
+
+
 def assert_shares(report, own, points):
     """Each phase's share of the loop, against the script's own clock."""
     assert own["time_s"]
-    for phase, seconds in own["time_s"].items():
-        gap = abs(report["loop_time_s"].get(phase, 0) - seconds) / report["loop_s"]
-        assert gap <= points / 100, (phase, seconds, report["loop_time_s"])
+    for phase, gap in gaps(report, own).items():
+        assert gap <= points, (phase, own["time_s"], report["loop_time_s"])

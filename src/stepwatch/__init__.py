@@ -1,5 +1,7 @@
 """stepwatch: where the time went in a training job, and why."""
 
+import importlib as _importlib
+
 from stepwatch._api import record as _record
 from stepwatch._api.record import record
 from stepwatch._api.report import load
@@ -30,6 +32,13 @@ __all__ = [
     "steps",
     "timer",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name in ("keras", "lightning", "transformers"):  # each imports its framework
+        return _importlib.import_module(f"stepwatch.{name}")
+    raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
+
 
 _session.first_use = _record.start_by_itself
 _session.prepare()

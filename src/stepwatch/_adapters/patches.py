@@ -32,10 +32,13 @@ class Patches:
             original = getattr(owner, name)
         except AttributeError:
             if loses:
-                self._missing.append(loses)
+                self.lose(loses)
             return False
         self.put(owner, name, make(original))
         return True
+
+    def lose(self, what: str) -> None:
+        self._missing.append(what)
 
     def put(self, owner: Any, name: str, replacement: Any) -> None:
         before = vars(owner).get(name, _INHERITED)
@@ -108,6 +111,32 @@ def wrapper(original: Function) -> Callable[[Function], Function]:
         return call
 
     return decorate
+
+
+def around(
+    before: Callable[[Any], None] | None, after: Callable[[Any], None] | None
+) -> Callable[[Function], Function]:
+    """Wraps a method so that its instance is shown to two functions, whose faults harm nothing."""
+
+    def tell(listener: Callable[[Any], None] | None, instance: Any) -> None:
+        if listener is not None and session.current is not None:
+            try:
+                listener(instance)
+            except Exception as error:
+                faults.report(f"{type(instance).__name__} is not fully measured", error)
+
+    def make(method: Function) -> Function:
+        @wrapper(method)
+        def call(instance: Any, *args: Any, **kwargs: Any) -> Any:
+            tell(before, instance)
+            try:
+                return method(instance, *args, **kwargs)
+            finally:
+                tell(after, instance)
+
+        return call
+
+    return make
 
 
 def timed(

@@ -14,6 +14,9 @@ TRANSFER = names.automatic(
 # Activation checkpointing runs forward again inside backward; a closure runs it in the optimizer.
 FORWARD = names.automatic(phases.FORWARD, names.FORWARD, _OPAQUE | _MODEL)
 COMPUTE = names.automatic(phases.COMPUTE, names.COMPUTE, _OPAQUE | _MODEL | names.OPTIMIZER)
+# A trainer's own step: one that PyTorch's adapter may split, and one that can't be split.
+TRAINERS_STEP = names.automatic(phases.COMPUTE, names.TRAINERS_STEP, _OPAQUE)
+FUSED_STEP = names.automatic(phases.COMPUTE, names.TRAINERS_STEP | names.COMPUTE, _OPAQUE)
 BACKWARD = names.automatic(phases.BACKWARD, names.BACKWARD, _OPAQUE | names.BACKWARD)
 OPTIMIZER = names.automatic(phases.OPTIMIZER, names.OPTIMIZER, _OPAQUE | names.OPTIMIZER)
 # Optimizer time around the step itself, such as unscaling gradients.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepwatch._analysis import rounds
-from stepwatch._analysis.evidence import Evidence
+from stepwatch._analysis.evidence import NOT_TRAINING, Evidence
 from stepwatch._analysis.indices import (
     NEVER,
     any_between,
@@ -71,6 +71,8 @@ def _from_learning(timeline: Timeline, seen: Evidence) -> Steps:
     ):  # `next(iter(loader))` makes no epochs
         opens_pass[:] = False
     size = _sizes(batches.value, owner, opens_pass)
+    if not len(batches):
+        size = _sizes_of_feeds(timeline, seen, last_work)
     return Steps(start, end, size, np.ones(len(start), np.int64), opens_pass)
 
 
@@ -128,7 +130,14 @@ def _first_start(timeline: Timeline, seen: Evidence, last_work: Ints) -> int:
     if calls[0] == 0:
         return max(1, int(last_work[0]) - 1)
     per_step = max(1, calls[-1] - calls[0])
-    return int(seen.forwards.index[max(0, calls[0] - per_step)])
+    start = int(seen.forwards.index[max(0, calls[0] - per_step)])
+    # A step that is one compiled function is compiled just before it first runs.
+    for began, ended in reversed(
+        list(zip(*timeline.stretches(timeline.inside(phases.COMPILE)), strict=True))
+    ):
+        if 0 <= start - ended <= 2 and timeline.time[start] - timeline.time[ended] < _SAME_STEP_NS:
+            start = int(began)
+    return start
 
 
 def _ends(seen: Evidence, start: Ints, last_work: Ints, opens_pass: Flags) -> Ints:
@@ -155,3 +164,16 @@ def _sizes(sizes: Ints, owner: Ints, opens_pass: Flags) -> Ints:
     total = np.bincount(owner[used], sizes[used], steps).astype(np.int64)
     unknown = (count == 0) | (np.bincount(owner, sizes < 0, steps) > 0)
     return np.where(unknown, ops.UNKNOWN_SIZE, total)
+
+
+def _sizes_of_feeds(timeline: Timeline, seen: Evidence, last_work: Ints) -> Ints:
+    """What was fed up to a step's first update: further optimizers see the same samples."""
+    fed, steps = timeline.marks(ops.SAMPLES, outside=NOT_TRAINING), len(last_work)
+    owner = np.searchsorted(last_work, fed.index)
+    first_update = next_after(seen.updates.index, np.append(-1, last_work))
+    counts = (owner < steps) & (fed.index < first_update[owner])
+    owner, sizes = owner[counts], fed.value[counts]
+    known = (np.bincount(owner, minlength=steps) > 0) & ~np.bincount(
+        owner, sizes < 0, steps
+    ).astype(bool)
+    return np.where(known, np.bincount(owner, sizes, steps).astype(np.int64), ops.UNKNOWN_SIZE)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stepwatch._analysis import metrics, rounds
 from stepwatch._analysis.epochs import declared_epochs, passes_as_epochs
+from stepwatch._analysis.indices import first_of_each, last_before
 from stepwatch._analysis.inferred_steps import inferred_steps
 from stepwatch._analysis.steps import declared_steps
 from stepwatch._analysis.timeline import AUTOMATIC, Stack, Timeline
@@ -61,12 +62,13 @@ class Process:
         self.ended = "end" in file.notes
         self.track = training_track(file)
         self.timeline = timeline = Timeline(file, self.track)
+        self._book_dispatch()
         seen = book_validation(timeline)
         declared = declared_steps(timeline, self.ended)
         self.steps = inferred_steps(timeline, seen) if declared is None else declared
         self.learning_seen = declared is not None or not len(seen.batches) or len(seen.learning) > 0
         self.updates = rounds.count_updates(timeline, seen.updates, self.steps)
-        self.loader_numbers = set(seen.passes.value.tolist())
+        self.loader_numbers = set(seen.passes.value.tolist() if declared is None else ())
         epochs = declared_epochs(timeline)
         self.loop = self._find_loop(seen.drains.index)
         if self.loop is None and epochs is not None:
@@ -77,6 +79,20 @@ class Process:
             self._book_outside(phases.SHUTDOWN, self.loop[1], timeline.last)
         self.own_times = timeline.own_times(0, timeline.last)
         self.loop_own_times = timeline.own_times(*self.loop) if self.loop else {}
+
+    def _book_dispatch(self) -> None:
+        """From a batch to the logging of its loss, what nothing claims is the device's work."""
+        dispatched = self.timeline.marks(ops.DISPATCHED).index
+        batch = last_before(self.timeline.marks(ops.STEP_BATCH).index, dispatched)
+        own = first_of_each(batch) & (
+            batch > last_before(self.timeline.marks(ops.STEP_END).index, dispatched)
+        )
+
+        def change(stack: Stack) -> Stack:
+            unclaimed = all(text == phases.VALIDATION for text, _ in stack)
+            return (*stack, (phases.COMPUTE, AUTOMATIC)) if unclaimed else stack
+
+        self.timeline.relabel(batch[own], dispatched[own], change)
 
     def _find_loop(self, drains: Ints) -> tuple[int, int] | None:
         timeline, steps = self.timeline, self.steps

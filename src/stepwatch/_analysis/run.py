@@ -141,8 +141,8 @@ class Run:
         if self.first is None:
             return {}
         loaders, numbers = self.first.file.notes.get("loader", []), self.first.loader_numbers
-        by_hand = (loader for loader in loaders if loader.get("by_hand"))
-        return next((one for one in loaders if one.get("number") in numbers), next(by_hand, {}))
+        declared = (loader for loader in loaders if loader.get("declared"))
+        return next((one for one in loaders if one.get("number") in numbers), next(declared, {}))
 
     def beside(self) -> dict[str, dict[str, float]]:
         """Seconds by phase of other threads, workers and processes, each kind summed."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwatch._analysis import metrics, status
+from stepwatch._analysis import extras, metrics, status
 from stepwatch._analysis.process import Process, by_phase, phase_order
 from stepwatch._analysis.run import Run
 from stepwatch._runfile import phases
@@ -37,6 +37,8 @@ def summarize(run: Run) -> Data:
         "train": _whole_job(list(trains.values())),
         "epochs": _epochs(first) if first else [],
         "metrics": _finite(metrics.means(first.metrics, 0, first.timeline.last)) if first else {},
+        "compiles": extras.compiles(first) if first else [],
+        "device": extras.device(first) if first else None,
         "beside_s": run.beside(),
         "own_cost_s": run.own_cost_s,
         "progress": {
@@ -72,6 +74,7 @@ def train_figures(process: Process) -> Data:
         "samples_per_s": float(steps.size[steady].sum() / steady_s) if sized and steady_s else None,
         "batch_s": _mean_step(process, process.whole),
         "step_s": step_s,
+        **extras.tokens(process),
     }
 
 
@@ -83,10 +86,12 @@ def _mean_step(process: Process, rows: Any) -> float | None:
 def _whole_job(trains: list[Data]) -> Data:
     if not trains:
         unknown = ("steps", "updates", "samples", "unit", "epochs", "warmup_steps", "warmup_s")
-        figures: Data = dict.fromkeys((*unknown, "samples_per_s", "batch_s"))
+        figures: Data = dict.fromkeys(
+            (*unknown, "samples_per_s", "batch_s", "tokens", "tokens_per_s")
+        )
         return figures | {"step_s": dict.fromkeys(("mean", "p50", "p95", "max"))}
     job = dict(trains[0])
-    for key in ("samples", "samples_per_s"):
+    for key in ("samples", "samples_per_s", "tokens", "tokens_per_s"):
         values = [train[key] for train in trains]
         job[key] = None if None in values else sum(values)
     return job

@@ -33,6 +33,18 @@ def aside(file: ProcessFile, op: int) -> tuple[Ints, Marks]:
     return (track.time[marks.index] if track else marks.index), marks
 
 
+def _path_of(stack: Stack) -> Path:
+    path: list[str] = []
+    for depth, (text, kind) in enumerate(stack):
+        # That a closure runs forward inside the optimizer doesn't make it a part of that.
+        has_inner = any(inner == AUTOMATIC for _, inner in stack[depth + 1 :])
+        is_a_shell = kind == AUTOMATIC and text in phases.MODEL_WORK and has_inner
+        # A phase that is marked both by hand and by an adapter is one phase.
+        if not is_a_shell and path[-1:] != [text]:
+            path.append(text)
+    return tuple(path)
+
+
 class Timeline:
     """From `time[i]` to `time[i + 1]` the open phases were `stacks[node[i]]`."""
 
@@ -116,10 +128,7 @@ class Timeline:
         if stack not in self._nodes:
             self._nodes[stack] = len(self.stacks)
             self.stacks.append(stack)
-            # A phase that is marked both by hand and by an adapter is one phase.
-            texts = [text for text, _ in stack]
-            pairs = zip((None, *texts), texts, strict=False)
-            self.paths.append(tuple(text for outer, text in pairs if text != outer))
+            self.paths.append(_path_of(stack))
         return self._nodes[stack]
 
     def _recorded_nodes(self, file: ProcessFile) -> np.ndarray[tuple[int], np.dtype[np.uint16]]:

@@ -28,7 +28,8 @@ from stepwatch._runfile.tracks import Flags, Ints
 def book_validation(timeline: Timeline) -> Evidence:
     """Relabels the validation that it finds, and returns the evidence of training alone."""
     seen = Evidence.of(timeline)
-    if not len(seen.learning):
+    a_trainer_says = (timeline.marks(ops.STEP_BATCH).subject == ops.BY_TRAINER).any()
+    if a_trainer_says or not len(seen.learning):
         return seen
     seen = _without_gradients_for_evaluation(seen)
     judging = _judging_calls(timeline, seen)

@@ -17,6 +17,6 @@ def warmup_steps(seconds: NDArray[np.float64]) -> int:
         return 0
     settled = early[half:]
     # The upper quantile allows for rhythms, such as an update in every fourth step.
-    slow = early[:half] > max(_SLOW * np.median(settled), 1.1 * np.quantile(settled, 0.8))
+    slow = early[:half] > max(_SLOW * np.median(settled), 1.1 * np.quantile(settled, 0.95))
     calm = np.flatnonzero(~slow & ~np.append(slow[1:], False))
     return int(calm[0]) if len(calm) else half

@@ -69,13 +69,13 @@ class Run:
             while self._undo:
                 self._undo.pop()()
 
-    def _open(self, out: str | os.PathLike[str] | None, quiet: bool) -> None:
+    def _open(self, out: str | os.PathLike[str] | None, **settings: object) -> None:
         core.state = OFF
         with faults.guard("the run is not recorded"):
             self.path = folders.create(self.name, out)
-            invitation = session.new_invitation(self.path, self.name)
+            invitation = session.new_invitation(self.path, self.name, **settings)
             self._session, self._owned = Session(invitation, eager=True), True
-            if not quiet:
+            if not settings["quiet"]:
                 self._session.after_close = self._print_report
             os.environ[INVITATION] = json.dumps(invitation)
             self._undo.append(lambda: os.environ.pop(INVITATION, None))
@@ -106,24 +106,19 @@ def record(
     progress: str | bool = "auto",
     quiet: bool = False,
     enabled: bool = True,
+    exact: bool = False,
 ) -> Run:
     """Opens a run, or joins the one that is open.
 
     `out` is the run's own folder. `attach` instruments frameworks as `stepwatch run` does.
     `epochs` and `steps` are the planned length. `warmup` is a number of steps, found from the
-    data by default. `quiet` prints nothing, and `enabled=False` records nothing.
+    data by default. `quiet` prints nothing, and `enabled=False` records nothing. `exact`
+    waits for the device at each phase edge, which slows the job.
     """
     global _implicit
-    if name is not None and not isinstance(name, str):
-        raise TypeError(f"a run's name must be a string, not {name!r}")
-    if progress not in ("auto", True, False):
-        raise ValueError(f'progress must be "auto", True or False, not {progress!r}')
-    plan = {
-        "name": name,
-        "epochs": checks.optional_count("epochs", epochs, 1),
-        "steps": checks.optional_count("steps", steps, 1),
-        "warmup": checks.optional_count("warmup", warmup),
-    }
+    check_options(name, epochs=epochs, steps=steps, warmup=warmup, progress=progress)
+    lengths = {"epochs": epochs, "steps": steps, "warmup": warmup}
+    plan: dict[str, object] = {key: int(n) for key, n in lengths.items() if n is not None}
     out = None if out is None else os.fspath(out)
     run = Run(name or _script_name())
     if not enabled or session.turned_off():
@@ -137,13 +132,30 @@ def record(
             earlier._session.after_close = None
         earlier.close()
     if session.current is None:
-        run._open(out, quiet)
+        run._open(out, quiet=quiet, exact=exact)
     else:
         run._join(session.current, out)
-    session.note("plan", **{key: value for key, value in plan.items() if value is not None})
+    session.note("plan", **plan, **({"name": name} if name else {}))
     if attach and attaching.current is None and run.path is not None:
         run._undo.append(attaching.Attachment().detach)
     return run
+
+
+def check_options(name: object, **options: object) -> None:
+    if unknown := options.keys() - (record.__kwdefaults__ or {}).keys():
+        raise TypeError(f"there is no option {min(unknown)!r}")
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"a run's name must be a string, not {name!r}")
+    if (progress := options.get("progress", "auto")) not in ("auto", True, False):
+        raise ValueError(f'progress must be "auto", True or False, not {progress!r}')
+    for key, least in (("epochs", 1), ("steps", 1), ("warmup", 0)):
+        checks.optional_count(key, options.get(key), least)
+
+
+def keep_implicit_run() -> None:
+    """The next `record` joins a run that started by itself, and doesn't replace it."""
+    global _implicit
+    _implicit = None
 
 
 def start_by_itself() -> None:

@@ -41,8 +41,11 @@ class _RunCommand(click.Command):
 @click.option("--epochs", type=_COUNT, metavar="N", help="The planned number of epochs.")
 @click.option("--steps", type=_COUNT, metavar="N", help="The planned number of steps.")
 @click.option("--max-steps", type=_COUNT, metavar="N", help="End the script after N steps.")
+@click.option("--exact", is_flag=True, help="Wait for the device at each phase edge.")
 @click.option("--quiet", is_flag=True, help="Print nothing but warnings.")
-def run(job: list[str], out: str | None, quiet: bool, max_steps: int | None, **plan: Any) -> None:
+def run(
+    job: list[str], out: str | None, quiet: bool, exact: bool, max_steps: int | None, **plan: Any
+) -> None:
     """Time a script that is not changed, and exit as it did."""
     if plan["epochs"] and plan["steps"]:
         raise click.UsageError("give --epochs or --steps, not both")
@@ -53,7 +56,7 @@ def run(job: list[str], out: str | None, quiet: bool, max_steps: int | None, **p
             name=plan["name"] or default_name,
             out=out,
             plan={key: value for key, value in plan.items() if value is not None},
-            settings={"max_steps": max_steps, "quiet": quiet},
+            settings={"max_steps": max_steps, "quiet": quiet, "exact": exact},
         )
     except child.StartError as error:
         raise click.UsageError(str(error)) from None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import Any
 
+from stepwatch._devices import arrays, torch_device, waiter
 from stepwatch._recorder import names, session
 from stepwatch._recorder.hot import Span, core
 from stepwatch._runfile import ops
@@ -18,14 +20,35 @@ def log(**values: Any) -> None:
     if not _RECORDING.ready():
         return
     core.seen |= names.BY_HAND
-    now = core.now()
+    now, dispatched = core.now(), False
     for name, value in values.items():
-        _deliver(now, name, value)
+        if isinstance(value, (float, int)):
+            deliver(now, name, value)
+        elif getattr(value, "is_cpu", True) is False:
+            torch_device.read_later(value, functools.partial(deliver, now, name))
+        elif not arrays.is_asynchronous(value):
+            deliver(now, name, value)
+        else:
+            _log_array(now, name, value, follow=not dispatched)
+            dispatched = True
 
 
-def _deliver(time: int, name: str, value: Any) -> None:
+def _log_array(time: int, name: str, array: Any, follow: bool) -> None:
+    wait = arrays.pending(array)
+    if follow:
+        if wait:
+            waiter.watch(wait)
+        core.mark(ops.DISPATCHED)
+    if wait is None:
+        deliver(time, name, array)
+    else:
+        kept = array.copy() if hasattr(array, "wait_to_read") else array  # that kind is mutable
+        waiter.waiter().then(functools.partial(deliver, time, name, kept))
+
+
+def deliver(time: int, name: str, value: Any) -> None:
     try:
-        number = float(value.item() if hasattr(value, "item") else value)
+        number = value if type(value) is float else arrays.to_float(value)
     except Exception:  # a value may be anything
         session.warn_of_misuse(f"log({name}=...) got no single number: it is left out")
         return

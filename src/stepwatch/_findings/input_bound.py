@@ -16,7 +16,8 @@ def find(run: Run) -> Iterator[Finding]:
     waited = run.loop_time_s.get(phases.DATA, 0.0)
     # The very first batches come once, however long the job is: no fix saves that wait.
     cost = waited - fmean(_warmup_excess(process) for process in run.ranks.values())
-    if run.first and (level := severity(run, cost)):
+    if run.first and severity(run, cost):
+        level = severity(run, waited)
         per_step = duration(waited / run.first.steps.fused.sum())
         yield Finding(
             kind="input-bound",

@@ -26,10 +26,13 @@ def _doubt(run: Run) -> tuple[str, str] | None:
         return "nothing was recorded.", "Check that the job runs Python 3.10 or newer."
     steps = process.steps.fused
     if not len(steps):
-        return (
-            "no training step was seen.",
-            "If the script trains, mark its loop: `for batch in stepwatch.steps(loader)`.",
-        )
+        advice = "If the script trains, mark its loop: `for batch in stepwatch.steps(loader)`."
+        if "jax" in process.file.merged("frameworks"):
+            advice = (
+                "A plain JAX loop needs two marks: `for batch in stepwatch.steps(loader)`, "
+                "and `stepwatch.log(loss=loss)` after each step."
+            )
+        return "no training step was seen.", advice
     if (steady := int(steps[process.steady].sum())) < FEWEST_STEADY_STEPS:
         return (
             f"{counted(int(steps.sum()), 'step')}, {steady} of them after warm-up.",

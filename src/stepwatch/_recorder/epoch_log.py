@@ -45,7 +45,7 @@ def validation_starts() -> None:
     if _window.start is None or not _listening():
         return
     began, own_before = _window.start
-    spent = _time_by_phase(own_before)
+    spent = time_by_phase(own_before, core.own_times())
     total = core.now() - began - spent.pop(phases.PAUSED, 0)
     epochs = _window.epochs or _window.passes
     seconds = 1e9 * max(epochs, 1)
@@ -65,8 +65,9 @@ def validation_ends() -> None:
     _window = _Window(after_validation=True)
 
 
-def _time_by_phase(own_before: list[int]) -> Counter[str]:
-    own_now, nodes = core.own_times(), core.nodes()
+def time_by_phase(own_before: list[int], own_now: list[int]) -> Counter[str]:
+    """Nanoseconds booked to each phase between two readings of `core.own_times`."""
+    nodes = core.nodes()
     paths: list[phases.Path] = [()]
     spent: Counter[str] = Counter()
     for node, (parent, name) in enumerate(nodes[1 : len(own_now)], 1):

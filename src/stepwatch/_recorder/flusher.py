@@ -120,7 +120,9 @@ class Flusher:
         nodes = core.nodes()
         used = {name for _, name in nodes}
         table = {
-            n: key for n, key in dict(names.table).items() if n in used or key[1] == names.METRIC
+            n: key
+            for n, key in dict(names.table).items()
+            if n in used or key[1] in (names.METRIC, names.FUNCTION)
         }
         if (len(table), len(nodes)) != self._tree_size:
             self._tree_size, self._tree_repeats = (len(table), len(nodes)), 2

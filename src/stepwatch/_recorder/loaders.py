@@ -9,14 +9,14 @@ _MOST = 1000
 _numbers: dict[tuple[object, ...], int] = {}
 
 
-def number_of(loader: object, *, by_hand: bool = False) -> int:
+def number_of(loader: object, *, declared: bool = False) -> int:
     """Notes a loader's settings. Loaders that are set up alike share a number; 0 is unknown."""
     try:
         found = {name: getattr(loader, name, None) for name in _SETTINGS}
     except Exception:  # a loader's attributes may be any code
         return 0
     settings = {name: value for name, value in found.items() if isinstance(value, int)}
-    settings["by_hand"] = by_hand
+    settings["declared"] = declared
     key = (type(loader).__name__, *settings.items())
     if key not in _numbers and len(_numbers) < _MOST:
         _numbers[key] = len(_numbers) + 1

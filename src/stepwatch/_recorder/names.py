@@ -10,7 +10,8 @@ MAX_NAME_LENGTH = 200
 OVERFLOW = "(more names)"
 
 # Who uses a name. A leaked `begin` is dropped by its number, so it shares that with no block.
-BLOCK, ENDS, AUTOMATIC, METRIC = "block", "ends", "automatic", "metric"
+BLOCK, ENDS, AUTOMATIC = "block", "ends", "automatic"
+METRIC, FUNCTION = "metric", "function"
 
 # What an open span means to others: see `Span`.
 BY_HAND = 1
@@ -23,6 +24,7 @@ COMPUTE = 64
 COMPILE = 128
 CHECKPOINT = 256
 VALIDATION = 512
+TRAINERS_STEP = 1024  # a trainer counts this step and its updates itself
 TRAINS_OR_LOADS = BY_HAND | DATA | BACKWARD | OPTIMIZER | COMPUTE
 
 table: dict[int, tuple[str, str]] = {}
@@ -33,6 +35,8 @@ _counter = iter(range(1, 1 << 30))  # its `next` is atomic, so no lock has to su
 def number(name: str, kind: str, *, built_in: bool = False) -> int:
     key = name[:MAX_NAME_LENGTH], kind
     if key not in _numbers:
+        if kind == FUNCTION and not built_in and len(_numbers) >= MAX_USER_NAMES // 2:
+            return number(OVERFLOW, kind, built_in=True)  # the rest of the room is the user's
         if len(_numbers) >= MAX_USER_NAMES and not built_in:
             faults.warn_once(
                 "names",

@@ -101,7 +101,7 @@ class Pass:
     def _announce(self) -> None:
         epoch_log.pass_starts()
         feed = self._feed
-        loaders.number_of(feed.source, by_hand=True)
+        loaders.number_of(feed.source, declared=True)
         unit, start = feed.options["unit"], feed.options["start"]
         if session.current and session.current.first_time(f"unit {unit}"):
             session.note("plan", unit=unit, first_step=start)

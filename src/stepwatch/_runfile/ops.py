@@ -28,6 +28,12 @@ EPOCH_END = 17
 METRIC = 18  # subject: its name; value: the bits of a float64
 LEAK = 19  # subject: the track times 65536, plus an open name that will never be ended
 DEVICE_LAG = 20  # subject: a track; value: how much later the device got to this moment
+DISPATCHED = 21  # the step's work has been handed to a device
+DEVICE_MEMORY = 22  # value: bytes, at most so far
+DEVICE_USE = 23  # value: percent
+COMPILING = 24  # subject: the function's name; value: 1, or 0 for a further stage of one compile
+SAMPLES = 25  # value: the size of a batch that came from no loader
+TOKENS = 26  # value: how many the step in hand has
 
 WITH_GRAD = 1
 TRAIN_MODE = 2

@@ -45,6 +45,10 @@ def facts(report: Data) -> list[tuple[str, str]]:
     if means := (last_epoch or report)["metrics"]:
         scope = f"epoch {last_epoch['number']}" if last_epoch else "whole run"
         lines.append(("metrics", f"{metrics(means)} ({scope})"))
+    if report["compiles"]:
+        lines.append(("compiled", _compiles(report["compiles"])))
+    if report["device"]:
+        lines.append(("device", _device(report["device"])))
     for kind, spent in report["beside_s"].items():
         longest = sorted(spent.items(), key=lambda item: -item[1])[:3]
         parts = ", ".join(f"{plain(phase)} {duration(seconds)}" for phase, seconds in longest)
@@ -63,6 +67,8 @@ def _of_steps(train: Data) -> list[tuple[str, str]]:
     ]
     samples = train["samples"]
     counts.append(f"{unit} {NOT_MEASURED}" if samples is None else f"{samples:,} {unit}")
+    if train["tokens"] is not None:
+        counts.append(f"{train['tokens']:,} tokens")
     lines = [("work", ", ".join(counts))]
     if step["mean"] is None:
         return lines
@@ -71,6 +77,8 @@ def _of_steps(train: Data) -> list[tuple[str, str]]:
     rates = [f"{three_digits(1 / step['mean'])} steps/s"] if step["mean"] else []
     if train["samples_per_s"] is not None:
         rates.insert(0, f"{three_digits(train['samples_per_s'])} {unit}/s")
+    if train["tokens_per_s"] is not None:
+        rates[-1] = f"{three_digits(train['tokens_per_s'])} tokens/s"
     warmup = "no warm-up"
     if train["warmup_steps"]:
         warmup = (
@@ -78,6 +86,23 @@ def _of_steps(train: Data) -> list[tuple[str, str]]:
         )
     lines.append(("rate", f"{', '.join(rates) or NOT_MEASURED}; {warmup}"))
     return lines
+
+
+def _compiles(compiles: list[Data]) -> str:
+    parts = []
+    for one in compiles[:2]:
+        again = f" {one['count']} times" if one["count"] > 1 else ""
+        parts.append(f"{plain(one['name'])}{again} ({duration(one['time_s'])})")
+    return ", ".join(parts + [f"{len(compiles) - 2} more"] * (len(compiles) > 2))
+
+
+def _device(device: Data) -> str:
+    parts = [plain(device["name"])]
+    if device["peak_memory_bytes"] is not None:
+        parts.append(f"peak memory {three_digits(device['peak_memory_bytes'] / 1e9)} GB")
+    if device["utilisation"] is not None:
+        parts.append(f"{percent(device['utilisation'])} busy")
+    return ", ".join(parts + ["synchronised"] * device["exact"])
 
 
 def metrics(means: Data) -> str:

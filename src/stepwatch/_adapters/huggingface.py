@@ -1,0 +1,113 @@
+"""The Hugging Face Trainer, and accelerate. PyTorch's adapter splits each step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from stepwatch._adapters import spans, trainer
+from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._recorder import faults
+from stepwatch._recorder.hot import core
+from stepwatch._recorder.sizes import batch_size
+from stepwatch._runfile import ops, phases
+
+
+def attach_trainer(patches: Patches, module: Any) -> None:
+    steps = _Steps()
+    if patches.wrap(module, "Trainer.get_batch_samples", steps.time_fetch, "steps"):
+        patches.wrap(module, "CallbackHandler.call_event", steps.on_event, "steps")
+    patches.time(module, "Trainer.evaluate", spans.VALIDATION, phases.VALIDATION)
+    patches.time(module, "Trainer._save_checkpoint", spans.CHECKPOINT, phases.CHECKPOINT)
+    patches.time(module, "Trainer.save_model", spans.CHECKPOINT, None)
+
+
+def attach_models(patches: Patches, module: Any) -> None:
+    patches.time(module, "PreTrainedModel.save_pretrained", spans.CHECKPOINT, None)
+
+
+def attach_accelerate(patches: Patches, module: Any) -> None:
+    for save in ("save_state", "save_model"):
+        patches.time(module, f"Accelerator.{save}", spans.CHECKPOINT, phases.CHECKPOINT)
+
+
+class _Steps:
+    """The Trainer fetches all of an update's batches first: the first step bears that wait.
+
+    Steps follow its events and not `training_step`, which subclasses replace.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[int, int | None]] = []
+
+    def time_fetch(self, fetch: Function) -> Function:
+        timed_fetch = timed(spans.DATA, fetch)
+
+        @wrapper(fetch)
+        def get_batch_samples(*args: Any, **kwargs: Any) -> Any:
+            trainer.step_starts()
+            fetched = timed_fetch(*args, **kwargs)
+            self._waiting = [(batch_size(batch), _tokens(batch)) for batch in fetched[0]]
+            self._next_batch()
+            return fetched
+
+        return get_batch_samples
+
+    def _next_batch(self) -> None:
+        if self._waiting:
+            size, tokens = self._waiting.pop(0)
+            trainer.step_has_batch(size)
+            if tokens is not None:
+                core.mark(ops.TOKENS, 0, tokens)
+
+    def on_event(self, notify: Function) -> Function:
+        @wrapper(notify)
+        def call_event(
+            handler: Any, event: str, args: Any, state: Any, *rest: Any, **kwargs: Any
+        ) -> Any:
+            if event in ("on_epoch_begin", "on_epoch_end", "on_log", "on_train_end"):
+                with faults.guard("the Trainer's epochs are not measured"):
+                    _on_rare_event(handler, event, args, state, kwargs.get("logs"))
+            control = notify(handler, event, args, state, *rest, **kwargs)
+            if event == "on_substep_end" and not (
+                control.should_epoch_stop or control.should_training_stop
+            ):
+                trainer.step_starts()
+                self._next_batch()
+            return control
+
+        return call_event
+
+
+def _on_rare_event(handler: Any, event: str, args: Any, state: Any, logs: Any) -> None:
+    if event == "on_epoch_begin":
+        per_update, number = args.gradient_accumulation_steps, int(state.epoch or 0)
+        try:
+            length = len(handler.train_dataloader)
+        except TypeError:
+            length = None
+
+        def steps_in(updates: int) -> int:
+            """An epoch's last update may have fewer steps."""
+            if not length:
+                return int(updates * per_update)
+            epochs, rest = divmod(updates, -(-length // per_update))
+            return int(epochs * length + rest * per_update)
+
+        epochs = state.num_train_epochs if length else None
+        trainer.plan(epochs=epochs, steps=steps_in(state.max_steps), steps_per_epoch=length)
+        trainer.loads_from(handler.train_dataloader)
+        trainer.resumes_at(steps_in(state.global_step))
+        trainer.epoch_starts(number)
+    elif event == "on_epoch_end":  # its evaluation and its checkpoint are still to come
+        trainer.steps_end()
+    elif event == "on_log":
+        trainer.log({"loss": logs.get("loss"), "val_loss": logs.get("eval_loss")})
+    else:
+        trainer.epoch_ends()
+
+
+def _tokens(batch: Any) -> int | None:
+    """With the padding: counting the attention mask would wait for the device."""
+    ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
+    return int(ids.numel()) if ids is not None and hasattr(ids, "numel") else None

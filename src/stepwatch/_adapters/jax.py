@@ -1,0 +1,49 @@
+"""JAX: each trace and compile, by name.
+
+A jitted function is called straight from C++, so there is no seam that shows a step. Steps come
+from `steps`, and their device time from the array that is given to `log`.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+from typing import Any
+
+from stepwatch._adapters import spans
+from stepwatch._adapters.patches import Function, Patches, wrapper
+from stepwatch._recorder import compiles
+from stepwatch._runfile import phases
+
+_JITTED = re.compile(r"jit[(_](.*?)\)?")
+
+
+def attach(patches: Patches, jax: Any) -> None:
+    local = threading.local()
+
+    def on_enter(enter: Function) -> Function:
+        @wrapper(enter)
+        def __enter__(stage: Any) -> Any:
+            name, event = str(getattr(stage, "fun_name", "")), str(getattr(stage, "event", ""))
+            if "/compile/" in event:
+                bare = found[1] if (found := _JITTED.fullmatch(name)) else name
+                if compiles.enter(spans.COMPILE, bare, counts="backend_compile" in event):
+                    local.stage = stage
+            return enter(stage)
+
+        return __enter__
+
+    def on_exit(leave: Function) -> Function:
+        @wrapper(leave)
+        def __exit__(stage: Any, *exception: Any) -> Any:
+            if getattr(local, "stage", None) is stage:
+                local.stage = None
+                spans.COMPILE.leave()
+            return leave(stage, *exception)
+
+        return __exit__
+
+    # Not `jax.monitoring`: a script may clear its listeners.
+    stages = "_src.dispatch.LogElapsedTimeContextManager"
+    if patches.wrap(jax, f"{stages}.__exit__", on_exit, phases.COMPILE):
+        patches.wrap(jax, f"{stages}.__enter__", on_enter, phases.COMPILE)

@@ -1,0 +1,253 @@
+"""The steps of one epoch of `fit`. Each back end fetches its batches in a place of its own."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+from stepwatch._adapters import spans, trainer
+from stepwatch._adapters.patches import Function, wrapper
+from stepwatch._devices import arrays
+from stepwatch._recorder import session
+from stepwatch._recorder.frames import hide_own_frames
+from stepwatch._recorder.hot import core
+from stepwatch._recorder.sizes import batch_size
+from stepwatch._runfile import ops
+from stepwatch._runfile.ops import UNKNOWN_SIZE
+
+_EXACT_IN_FLOAT32 = 1 << 24
+
+current: Epoch | None = None
+latest: Tally | None = None
+_unapplied: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+class Tally(NamedTuple):
+    """An epoch's steps, for a callback that tells their mean time at once."""
+
+    steps: int
+    began: int
+    ended: int
+    own_times: list[int]
+
+
+class Epoch:
+    """Stands in for the model's `train_function` while the epoch's steps last."""
+
+    sees_data = True
+    _span = spans.FUSED_STEP
+
+    @classmethod
+    def start(cls, model: Any) -> None:
+        global current
+        current = cls(model)
+
+    def __init__(self, model: Any) -> None:
+        self.iterator: Any = None
+        self.steps, self.began = 0, core.now()
+        self._model, self._train = model, model.train_function
+        self._per_call: int = model.steps_per_execution
+        self._optimizer = getattr(model, "optimizer", None)
+        self._accumulates = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
+        self._computing = False
+        vars(model)["train_function"] = self._stand_in = self._step
+
+    def end(self) -> None:
+        if vars(self._model).get("train_function") is self._stand_in:
+            vars(self._model)["train_function"] = self._train
+        trainer.steps_end()
+
+    def _step(self, *args: Any) -> Any:
+        try:
+            return self._run(*args)
+        except BaseException as error:
+            self._computed()
+            end_steps()
+            hide_own_frames(error)
+            raise
+
+    def _run(self, *args: Any) -> Any:
+        raise NotImplementedError
+
+    def _computed(self) -> None:
+        if self._computing:
+            self._computing = False
+            self._span.leave()
+
+    def _count(self, steps: int, samples: int) -> None:
+        self.steps += steps
+        trainer.step_has_batch(samples)
+        if steps != 1:
+            core.mark(ops.STEP_COUNT, ops.BY_TRAINER, steps)
+        updates = steps
+        if self._accumulates > 1:
+            waiting = _unapplied.get(self._optimizer, 0) + steps
+            updates, _unapplied[self._optimizer] = divmod(waiting, self._accumulates)
+        for _ in range(updates):
+            core.mark(ops.UPDATE)
+
+    def _count_batches(self, batches: list[Any]) -> None:
+        sizes = [batch_size(batch) for batch in batches]
+        self._count(len(sizes), UNKNOWN_SIZE if UNKNOWN_SIZE in sizes else sum(sizes))
+
+
+class OnTorch(Epoch):
+    """The batches come ready. PyTorch's own adapter splits the step."""
+
+    _span = spans.TRAINERS_STEP
+
+    def _run(self, batches: Any) -> Any:
+        self._count_batches(batches)
+        self._computing = self._span.enter()
+        logs = self._train(batches)
+        self._computed()
+        return logs
+
+
+class OnJax(Epoch):
+    """The step fetches from an iterator, and returns before its work is done."""
+
+    def _run(self, state: Any, iterator: Any) -> Any:
+        self._batches = iterator
+        logs, state = self._train(state, self)
+        # The state is donated to the next step; the logs are not.
+        arrays.follow(next(iter(logs.values()), None) if isinstance(logs, dict) else None)
+        self._computed()
+        return logs, state
+
+    def __iter__(self) -> OnJax:
+        return self
+
+    def __next__(self) -> Any:
+        self._computed()
+        entered = spans.DATA.enter()
+        try:
+            batch = next(self._batches)
+        except BaseException as error:
+            hide_own_frames(error)
+            raise
+        finally:
+            if entered:
+                spans.DATA.leave()
+        if self._per_call == 1:
+            self._count(1, batch_size(batch))
+        elif isinstance(batch, list):  # too few batches, or too unlike, to be stacked
+            self._count_batches(batch)
+        else:
+            steps, size = sys.modules["jax"].tree.leaves(batch)[0].shape[:2]
+            self._count(steps, steps * size)
+        self._computing = self._span.enter()
+        return batch
+
+
+class OnTensorFlow(Epoch):
+    """One step fetches eagerly, and `see_batch` takes over. Several fetch inside their graph."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.sees_data = self._per_call == 1
+        self.awaits_batch = False
+        self._size = UNKNOWN_SIZE
+        self._tracker = getattr(model, "_loss_tracker", None)
+        if not self.sees_data:
+            self._counters = self._read_counters()
+            if session.current and session.current.first_time("fused"):
+                message = "with steps_per_execution above 1, TensorFlow's data wait is in compute"
+                session.note("warning", message=message)
+
+    def _run(self, iterator: Any) -> Any:
+        if self.sees_data:
+            self.awaits_batch, self._size = spans.DATA.enter(), UNKNOWN_SIZE
+        else:
+            self._computing = self._span.enter()
+        try:
+            logs = self._train(iterator)
+        finally:
+            self._end_wait()
+        arrays.follow(next(iter(logs.values()), None) if isinstance(logs, dict) else None)
+        self._computed()
+        if self.sees_data:
+            self._count(1, self._size)
+        else:
+            self._count_fused()
+        return logs
+
+    def got(self, batch: Any) -> None:
+        self._end_wait()
+        self._size = batch_size(batch)
+        self._computing = self._span.enter()
+
+    def _end_wait(self) -> None:
+        if self.awaits_batch:
+            self.awaits_batch = False
+            spans.DATA.leave()
+
+    def _read_counters(self) -> tuple[int, int]:
+        """The optimizer counts steps, and the mean of the loss counts samples."""
+        counters = (
+            getattr(self._optimizer, "_iterations", None),
+            getattr(self._tracker, "count", None),
+        )
+        steps, samples = (0 if one is None else int(one.value.numpy()) for one in counters)
+        return steps, samples
+
+    def _count_fused(self) -> None:
+        (steps_before, samples_before), self._counters = self._counters, self._read_counters()
+        steps, samples = self._counters[0] - steps_before, self._counters[1] - samples_before
+        if not steps:  # a train_step with optimizers of its own
+            batches = self.iterator.data_adapter.num_batches
+            steps = min(
+                self._per_call, batches - self.steps % batches if batches else self._per_call
+            )
+        exact = samples > 0 and self._counters[1] < _EXACT_IN_FLOAT32
+        self._count(steps, samples if exact else UNKNOWN_SIZE)
+
+
+def end_steps() -> None:
+    global current, latest
+    if current is not None:
+        ending, current = current, None
+        ending.end()
+        latest = Tally(ending.steps, ending.began, core.now(), core.own_times())
+
+
+def time_next(advance: Function) -> Function:
+    """The first of Keras's epoch iterators to move after an epoch begins is the training one."""
+
+    @functools.wraps(advance)
+    def __next__(iterator: Any) -> Any:
+        epoch = current
+        if epoch is not None and epoch.iterator is None:
+            epoch.iterator = iterator
+            trainer.loads_from(
+                getattr(getattr(iterator, "data_adapter", None), "_dataloader", None)
+            )
+        trains = epoch is not None and epoch.iterator is iterator
+        span = spans.DATA if epoch is None or epoch.sees_data else spans.MARK_IN_LOOP
+        entered = trains and span.enter(ops.STEP, ops.BY_TRAINER)
+        try:
+            advanced = advance(iterator)
+        except BaseException as error:
+            if entered:
+                span.leave()
+                end_steps()
+            hide_own_frames(error)
+            raise
+        if entered:
+            span.leave()
+        return advanced
+
+    return __next__
+
+
+def see_batch(get_value: Function) -> Function:
+    @wrapper(get_value)
+    def get_and_see(*args: Any, **kwargs: Any) -> Any:
+        batch = get_value(*args, **kwargs)
+        if isinstance(current, OnTensorFlow) and current.awaits_batch:
+            current.got(batch)
+        return batch
+
+    return get_and_see

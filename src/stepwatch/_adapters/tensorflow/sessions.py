@@ -1,0 +1,104 @@
+"""`tf.compat.v1` sessions. The ops that a run needs tell what kind of run it is."""
+
+from __future__ import annotations
+
+import enum
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from stepwatch._adapters import spans
+from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._recorder.hot import core
+from stepwatch._recorder.sizes import batch_size
+from stepwatch._runfile import ops, phases
+
+_APPLIES = re.compile(r"(Resource)?(Sparse)?Apply")
+_GRADIENT = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
+_VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+_MOST_KNOWN = 1000
+
+
+class Kind(enum.Enum):
+    LEARNS = enum.auto()
+    EVALUATES = enum.auto()
+    FETCHES = enum.auto()
+    OTHER = enum.auto()
+
+
+def attach(patches: Patches, tf: Any) -> None:
+    python = sys.modules["tensorflow.python"]
+    patches.wrap(
+        python, "client.session.BaseSession.run", lambda run: _time_run(tf, run), "sessions"
+    )
+    patches.time(python, "training.saver.Saver.save", spans.CHECKPOINT, phases.CHECKPOINT)
+
+
+def _time_run(tf: Any, run: Function) -> Function:
+    known: dict[tuple[Any, ...], tuple[Kind, list[int], list[Any]]] = {}
+    fetch = timed(spans.DATA, run)
+    evaluate = timed(spans.COMPUTE, run, ops.FORWARD, ops.FORWARD_END)
+    learn = timed(
+        spans.COMPUTE, run, ops.FORWARD, ops.BACKWARD, lambda _: ops.WITH_GRAD | ops.TRAIN_MODE
+    )
+
+    def classify(session: Any, fetches: Any) -> tuple[Kind, list[int], list[Any]]:
+        try:
+            wanted = tf.nest.flatten(fetches)
+            key = id(session), *(one if isinstance(one, str) else id(one) for one in wanted)
+            if key not in known:
+                if len(known) >= _MOST_KNOWN:
+                    known.clear()
+                # The fetches are kept, so that nothing else gets their identities.
+                known[key] = *_kind_of(session.graph, wanted), wanted
+            return known[key]
+        except Exception:  # the session will say what is wrong with these fetches
+            return Kind.OTHER, [], []
+
+    @wrapper(run)
+    def run_and_time(
+        session: Any, fetches: Any, feed_dict: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        kind, optimizers = Kind.OTHER, list[int]()
+        if spans.COMPUTE.ready():
+            kind, optimizers, _ = classify(session, fetches)
+        if kind is Kind.LEARNS and feed_dict:
+            core.mark(ops.SAMPLES, 0, batch_size(feed_dict))
+        call = learn if kind is Kind.LEARNS else evaluate if kind is Kind.EVALUATES else run
+        result = (fetch if kind is Kind.FETCHES else call)(
+            session, fetches, feed_dict, *args, **kwargs
+        )
+        for optimizer in optimizers:
+            core.mark(ops.UPDATE, 0, optimizer)
+        return result
+
+    return run_and_time
+
+
+def _kind_of(graph: Any, fetches: list[Any]) -> tuple[Kind, list[int]]:
+    elements = map(graph.as_graph_element, fetches)
+    needed = _needed_by(getattr(element, "op", element) for element in elements)
+    types = {op.type for op in needed}
+    if applying := [id(op) for op in needed if _APPLIES.match(op.type)]:
+        return Kind.LEARNS, [min(applying)]
+    if any(_GRADIENT.search(op.name) for op in needed) and any("Assign" in kind for kind in types):
+        return Kind.LEARNS, []  # it accumulates gradients
+    iterates = any(kind.startswith("IteratorGetNext") for kind in types)
+    if types.isdisjoint(_VARIABLES):
+        return (Kind.FETCHES if iterates else Kind.OTHER), []
+    has_input = iterates or any(
+        kind.startswith(("Placeholder", "MatMul", "Conv")) for kind in types
+    )
+    restores = any(kind.startswith(("Restore", "Save")) for kind in types)
+    return (Kind.EVALUATES if has_input and not restores else Kind.OTHER), []
+
+
+def _needed_by(roots: Iterable[Any]) -> set[Any]:
+    found, waiting = set(), list(roots)
+    while waiting:
+        op = waiting.pop()
+        if op not in found:
+            found.add(op)
+            waiting += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+    return found

@@ -1,0 +1,68 @@
+"""What a framework's own training loop declares: its epochs, its steps and its plan."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from stepwatch._adapters import spans
+from stepwatch._devices import arrays, metrics
+from stepwatch._recorder import loaders, names, session
+from stepwatch._recorder.hot import core
+from stepwatch._runfile import ops
+
+
+def epoch_starts(number: int) -> None:
+    core.seen |= names.DATA
+    core.mark(ops.EPOCH, ops.BY_TRAINER, number)
+
+
+def epoch_ends() -> None:
+    core.mark(ops.EPOCH_END, ops.BY_TRAINER)
+
+
+def step_starts() -> None:
+    core.mark(ops.STEP, ops.BY_TRAINER)
+
+
+def step_has_batch(size: int) -> None:
+    core.mark(ops.STEP_BATCH, ops.BY_TRAINER, size)
+
+
+def steps_end() -> None:
+    core.mark(ops.STEP_END, ops.BY_TRAINER)
+
+
+def plan(**lengths: Any) -> None:
+    """Frameworks write an unknown length as None, -1 or infinity."""
+    known = {
+        key: int(length)
+        for key, length in lengths.items()
+        if isinstance(length, (int, float)) and 0 <= length < math.inf
+    }
+    if session.current and session.current.first_time(f"plan {known}"):
+        session.note("plan", **known)
+
+
+def resumes_at(steps_done: int) -> None:
+    if session.current and session.current.first_time("resume"):
+        session.note("plan", first_step=steps_done)
+
+
+def loads_from(loader: object) -> None:
+    if loader is not None:
+        loaders.number_of(loader, declared=True)
+
+
+def log(values: Mapping[str, Any] | None) -> None:
+    """Metrics that the framework waits for anyway. A "val_" marks those of validation."""
+    for name, value in (values or {}).items():
+        try:
+            number = arrays.to_float(value)
+        except (TypeError, ValueError, RuntimeError):
+            continue  # not every metric is one number
+        validates = str(name).startswith("val_") and spans.VALIDATION.enter()
+        metrics.deliver(core.now(), str(name).removeprefix("val_"), number)
+        if validates:
+            spans.VALIDATION.leave()

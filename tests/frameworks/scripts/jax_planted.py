@@ -1,0 +1,53 @@
+"""An Optax loop that donates its state. Argument: the loader's delay, in steps' durations."""
+
+import functools
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from planted import own, tell
+
+import stepwatch as sw
+
+STEPS, WIDTH = 24, 768
+optimizer = optax.adam(1e-3)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def train_step(state, batch):
+    def loss_of(weights):
+        return jnp.mean(jnp.tanh(jnp.tanh(batch @ weights) @ weights) ** 2)
+
+    weights, moments = state
+    loss, gradient = jax.value_and_grad(loss_of)(weights)
+    change, moments = optimizer.update(gradient, moments)
+    return (optax.apply_updates(weights, change), moments), loss
+
+
+def batches(delay):
+    for _ in range(STEPS):
+        with own("data"):
+            time.sleep(delay)
+        yield batch
+
+
+weights, batch = jnp.eye(WIDTH), jnp.asarray(np.ones((WIDTH, WIDTH), "float32"))
+state = weights, optimizer.init(weights)
+state, _ = jax.block_until_ready(train_step(state, batch[:3]))
+times = []
+for _ in range(6):
+    start = time.perf_counter()
+    state, _ = jax.block_until_ready(train_step(state, batch))
+    times.append(time.perf_counter() - start)
+alone_s, longest_log = float(np.median(times[1:])), 0.0
+
+start = time.perf_counter()
+for inputs in sw.steps(batches(float(sys.argv[1]) * alone_s)):
+    state, loss = train_step(state, inputs)
+    with own("log"):
+        sw.log(loss=loss)
+jax.block_until_ready(loss)
+tell(loop_s=time.perf_counter() - start, alone_s=alone_s)

@@ -1,0 +1,73 @@
+import pytest
+from support import assert_shares, counts, plain_outcome, python, run_planted, script
+
+FEEDS = ("arrays", "PyDataset", "generator", "tf.data", "torch loader")
+
+
+def assert_planted_costs(report, own):
+    spent, found = dict(own["time_s"]), report["loop_time_s"]
+    # A feed may prefetch, so the wait is what the steps took besides the model's work.
+    spent.pop("data", None)
+    spent["model"] += found.get("compile", 0)
+    spent["data"] = spent.pop("steps") - spent["model"]
+    assert_shares(report, {"time_s": spent}, points=3)
+    assert (counts(report), report["notes"]) == ((10, 10, 74, 2), [])
+    assert report["metrics"].keys() == {"train", "validation"}
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_every_feed_on_every_back_end(backend):
+    env = {"KERAS_BACKEND": backend}
+    cases = plain_outcome("keras_planted.py", env=env)
+    for feed in FEEDS:
+        report = cases[feed]["report"]
+        assert_planted_costs(report, cases[feed])
+        assert (report["loop_time_s"]["data"] > 0.8) == (feed != "arrays")
+        assert ("compile" in report["loop_time_s"]) == (backend != "torch") or feed == "tf.data"
+        means = [epoch["batch_s"] * 1000 for epoch in report["epochs"]]
+        assert cases[feed]["epoch_ms"] == pytest.approx(means, rel=0.1)
+        assert cases[feed]["mean_ms"] == pytest.approx(report["train"]["batch_s"] * 1000, rel=0.1)
+
+    assert "validation" in cases["evaluate"]["report"]["time_s"]
+    assert counts(cases["fused arrays"]["report"]) == (10, 10, 74, 2)
+    assert counts(cases["fused tf.data"]["report"]) == (10, 5, 74, 2)
+    assert ("data" in cases["fused arrays"]["report"]["time_s"]) == (backend != "tensorflow")
+    if backend == "jax":  # all steps are queued at once, and take their time afterwards
+        report = cases["queued"]["report"]
+        assert report["time_s"]["compute"] > 0.5 * report["loop_s"]
+        assert cases["queued"]["mean_ms"] * 12 > 500 * report["loop_s"]
+
+    report, own = run_planted("keras_planted.py", "plain", env=env)
+    assert_planted_costs(report, own)
+    assert own["weights"] == plain_outcome("keras_planted.py", "plain", env=env)["weights"]
+
+
+def test_the_callback_prints_survives_a_failure_and_can_be_copied():
+    source = """
+        import copy, pickle, keras, numpy as np, stepwatch as sw
+
+        def interfere(epoch, logs):
+            pickle.loads(pickle.dumps(copy.deepcopy(timing)))
+            model.predict(rows, verbose=0)
+
+        def stop(batch, logs):
+            assert b"stepwatch" not in pickle.dumps(model)
+            model.stop_training = batch == 1
+
+        model = keras.Sequential([keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        rows, timing = np.ones((8, 1)), sw.keras.Callback(verbose=True, quiet=True)
+        fail = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: 1 / 0)
+        try:
+            model.fit(rows, rows, 2, callbacks=[timing, fail], verbose=0)
+        except ZeroDivisionError:
+            pass
+        for other in ({"on_epoch_end": interfere}, {"on_train_batch_end": stop}):
+            callbacks = [timing, keras.callbacks.LambdaCallback(**other)]
+            model.fit(rows, rows, 2, epochs=2, callbacks=callbacks, verbose=0)
+            print(timing.report().to_dict()["train"]["steps"], len(timing.epoch_ms))
+    """
+    done = python(script(source), env={"KERAS_BACKEND": "jax"})
+    assert done.stdout == "8 2\n2 1\n", done.stderr
+    printed = [line.split(":")[0] for line in done.stderr.splitlines() if "ms per batch" in line]
+    assert printed == ["epoch 1", "epoch 2", "whole run", "epoch 1", "whole run"]

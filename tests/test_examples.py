@@ -1,0 +1,54 @@
+"""The examples and the demo, run as their docstrings say."""
+
+import re
+
+from support import ROOT, counts, latest, python, stepwatch, verdict
+
+EXAMPLES = ROOT / "examples"
+
+
+def fits_one_screen(output):
+    lines = output[re.search(r"^stepwatch \S+: finished", output, re.M).start() :].splitlines()
+    return len(lines) <= 24 and max(map(len, lines)) <= 80
+
+
+def test_the_demo():
+    done = stepwatch("demo")
+    assert fits_one_screen(done.stdout)
+    assert (verdict(latest()), counts(latest())) == ("input-bound", (184, 184, 8 * 1437, 8))
+    assert latest()["epochs"][-1]["metrics"]["validation"]["accuracy"] > 0.9
+
+
+def test_torch_digits():
+    assert "import stepwatch" not in (EXAMPLES / "torch_digits.py").read_text()
+    done = stepwatch("run", EXAMPLES / "torch_digits.py")
+    assert float(done.stdout.split()[-1]) > 0.85
+    assert fits_one_screen(done.stderr)
+    assert counts(latest()) == (225, 225, 5 * 1437, 5)
+    assert {"data", "transfer", "validation", "checkpoint"} <= latest()["loop_time_s"].keys()
+
+
+def test_link_prediction():
+    done = python(EXAMPLES / "link_prediction.py")
+    assert len(re.findall("mean epoch time .* over 4 epochs.* negative sampling", done.stderr)) == 3
+    assert counts(latest()) == (168, 168, 84_000, 12)
+    assert latest()["epochs"][-1]["metrics"]["validation"]["auc"] > 0.9
+
+
+def test_keras_xor():
+    done = python(EXAMPLES / "keras_xor.py", env={"KERAS_BACKEND": "jax"})
+    assert [round(float(line.split()[-1])) for line in done.stdout.splitlines()[:4]] == [0, 1, 1, 0]
+    assert fits_one_screen(done.stderr)
+    assert counts(latest()) == (1000, 1000, 4000, 1000)
+
+
+def test_jax_digits():
+    assert float(stepwatch("run", EXAMPLES / "jax_digits.py").stdout.split()[-1]) < 0.2
+    assert counts(latest()) == (580, None, 20 * 1797, 20)
+    assert {one["name"]: one["count"] for one in latest()["compiles"]}["train_step"] == 2
+
+
+def test_finetune_gpt2():
+    done = stepwatch("run", EXAMPLES / "finetune_gpt2.py")
+    assert "tokens/s" in done.stderr
+    assert (counts(latest()), latest()["train"]["tokens"]) == ((8, 8, 16, 1), 16 * 32)
