@@ -22,9 +22,10 @@ class Clock:
     """Stands still, except while somebody sleeps."""
 
     def __init__(self):
-        self.ns = 10**12
+        self.ns, self.tick = 10**12, 0
 
     def __call__(self):
+        self.ns += self.tick
         return self.ns
 
     def sleep(self, seconds):

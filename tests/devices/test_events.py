@@ -89,6 +89,13 @@ class ThreadedDevice(Device):
         self.queue.put(lambda: setattr(event, "reached", self.now()))
 
 
+@pytest.fixture
+def clock(clock):
+    """An event is matched to its phase edge by time, so no two readings may be equal."""
+    clock.tick = 1
+    return clock
+
+
 def followed(recorded, device, body, exact=False):
     def job():
         follower = Follower(device, threading.get_ident(), exact)
@@ -98,6 +105,11 @@ def followed(recorded, device, body, exact=False):
         follower.finish()
 
     return recorded(job)
+
+
+def busy(report):
+    rounded = {phase: round(seconds, 3) for phase, seconds in report["time_s"].items()}
+    return {phase: seconds for phase, seconds in rounded.items() if seconds}
 
 
 def train(device, batches, waits_in=None):
@@ -118,7 +130,7 @@ def train(device, batches, waits_in=None):
         (0.03, None, 0.03, "compute-bound"),
         (0.03, "transfer", 0.03, "compute-bound"),
         (0.03, "other", 3.0, "input-bound"),
-        (0.1, None, 0.1 + 99 * 0.04, "input-bound"),
+        (0.1, None, 4.06, "input-bound"),
     ],
 )
 def test_a_moment_belongs_to_what_the_device_was_running(
@@ -126,9 +138,7 @@ def test_a_moment_belongs_to_what_the_device_was_running(
 ):
     device = Device(clock)
     report = followed(recorded, device, lambda: train(device, clock.loader(100, wait), waits_in))
-    assert report["time_s"] == pytest.approx(
-        {"data": data, "transfer": 0, "forward": 2, "backward": 4}
-    )
+    assert busy(report) == {"data": data, "forward": 2, "backward": 4}
     assert (verdict(report), device.waits) == (kind, 0)
 
 
@@ -141,9 +151,7 @@ def test_events_are_pooled(clock, recorded):
 def test_exact_mode_synchronises_and_uses_no_event(clock, recorded):
     device = Device(clock)
     report = followed(recorded, device, lambda: train(device, clock.loader(10, 0.03)), exact=True)
-    assert report["time_s"] == pytest.approx(
-        {"data": 0.3, "transfer": 0, "forward": 0.2, "backward": 0.4}
-    )
+    assert busy(report) == {"data": 0.3, "forward": 0.2, "backward": 0.4}
     assert device.events == 0
 
 
@@ -162,7 +170,7 @@ def test_nothing_is_touched_during_a_capture_or_from_another_thread(clock, recor
         device.capturing = False
         train(device, clock.loader(3))
 
-    assert followed(recorded, device, body, exact)["time_s"]["backward"] == pytest.approx(0.24)
+    assert followed(recorded, device, body, exact)["time_s"]["backward"] == pytest.approx(0.24, abs=1e-4)
 
 
 def test_a_device_that_fails_gives_one_warning(clock, recorded, monkeypatch, capsys):

@@ -5,12 +5,11 @@ FEEDS = ("arrays", "PyDataset", "generator", "tf.data", "torch loader")
 
 
 def assert_planted_costs(report, own):
-    spent, found = dict(own["time_s"]), report["loop_time_s"]
+    """In the second epoch, which compiles nothing."""
+    spent, epoch = dict(own["time_s"]), report["epochs"][1]
     # A feed may prefetch, so the wait is what the steps took besides the model's work.
-    spent.pop("data", None)
-    spent["model"] += found.get("compile", 0)
     spent["data"] = spent.pop("steps") - spent["model"]
-    assert_shares(report, {"time_s": spent}, points=3)
+    assert_shares({"loop_time_s": epoch["time_s"], "loop_s": epoch["wall_s"]}, {"time_s": spent}, points=3)
     assert (counts(report), report["notes"]) == ((10, 10, 74, 2), [])
     assert report["metrics"].keys() == {"train", "validation"}
 
@@ -51,13 +50,13 @@ def test_the_callback_prints_survives_a_failure_and_can_be_copied():
             model.predict(rows, verbose=0)
 
         def stop(batch, logs):
-            assert b"stepwatch" not in pickle.dumps(model)
+            assert b"stepwatch" not in pickle.dumps(timing.model)
             model.stop_training = batch == 1
 
         model = keras.Sequential([keras.layers.Dense(1)])
         model.compile("sgd", "mse")
         rows, timing = np.ones((8, 1)), sw.keras.Callback(verbose=True, quiet=True)
-        fail = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: 1 / 0)
+        fail = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: 1 / 0)
         try:
             model.fit(rows, rows, 2, callbacks=[timing, fail], verbose=0)
         except ZeroDivisionError:

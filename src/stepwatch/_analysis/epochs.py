@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.indices import merge, next_after
+from stepwatch._analysis.indices import any_between, merge, next_after
 from stepwatch._analysis.steps import Steps
 from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import ops
@@ -31,7 +31,11 @@ def declared_epochs(timeline: Timeline) -> Epochs | None:
     who = begins.subject.min()
     begins, stops = begins.where(begins.subject == who), stops.where(stops.subject == who)
     end = np.minimum(next_after(merge(begins.index, stops.index), begins.index), timeline.last)
-    return Epochs(begins.value + 1, begins.index, end)
+    keep = np.ones(len(begins), bool)
+    if who == ops.BY_TRAINER:  # on a resume it may only finish off an epoch that has no step left
+        keep = any_between(timeline.marks(ops.STEP_BATCH).index, begins.index, end)
+        keep |= end == timeline.last
+    return Epochs(begins.value[keep] + 1, begins.index[keep], end[keep])
 
 
 def passes_as_epochs(steps: Steps, loop_end: int) -> Epochs:

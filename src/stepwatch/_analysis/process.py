@@ -71,7 +71,7 @@ class Process:
         self.loader_numbers = set(seen.passes.value.tolist() if declared is None else ())
         epochs = declared_epochs(timeline)
         self.loop = self._find_loop(seen.drains.index)
-        if self.loop is None and epochs is not None:
+        if self.loop is None and epochs:
             self.loop = int(epochs.start[0]), int(epochs.end[-1])
         self.epochs = epochs or passes_as_epochs(self.steps, self.loop[1] if self.loop else 0)
         if self.loop:

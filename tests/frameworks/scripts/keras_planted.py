@@ -54,6 +54,7 @@ class Clock(keras.callbacks.Callback):
     """Waits for each step, so that loading and computing can't overlap."""
 
     def on_epoch_begin(self, epoch, logs=None):
+        planted.time_s.clear()
         self.began = time.perf_counter()
 
     def on_train_batch_end(self, batch, logs=None):
@@ -66,9 +67,6 @@ class Clock(keras.callbacks.Callback):
 
     def on_test_end(self, logs=None):
         planted.time_s["validation"] += time.perf_counter() - self.began
-
-    def on_train_begin(self, logs=None):
-        planted.time_s.clear()
 
 
 def batch(index):
@@ -105,7 +103,10 @@ def tf_data():
 def torch_loader():
     import torch
 
-    return {"x": torch.utils.data.DataLoader(range(BATCHES), None, collate_fn=batch)}
+    def tensors(index):
+        return tuple(map(torch.from_numpy, batch(index)))
+
+    return {"x": torch.utils.data.DataLoader(range(BATCHES), None, collate_fn=tensors)}
 
 
 FEEDS = {

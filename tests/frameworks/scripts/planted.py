@@ -1,18 +1,19 @@
-"""The script's own clock: large costs, planted by sleeping, and a count of what really ran."""
+"""The script's own clock: large costs, planted by sleeping."""
 
 import contextlib
 import json
+import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 time_s = Counter()
-counts = Counter()
-_open = []
+_open_phases = defaultdict(list)
 
 
 @contextlib.contextmanager
 def own(phase):
-    """All inside belongs to the outermost phase."""
+    """All inside belongs to the thread's outermost phase."""
+    _open = _open_phases[threading.get_ident()]
     _open.append(phase)
     start = time.perf_counter()
     try:
@@ -40,4 +41,4 @@ def waits(batches, phase="data"):
 
 
 def tell(**more):
-    print(json.dumps({"time_s": time_s, **counts, **more}))
+    print(json.dumps({"time_s": time_s, **more}))
