@@ -3,6 +3,7 @@
 import importlib as _importlib
 
 from stepwatch._api import record as _record
+from stepwatch._api.fit.fit import fit
 from stepwatch._api.record import record
 from stepwatch._api.report import load
 from stepwatch._devices.metrics import log
@@ -23,6 +24,7 @@ __all__ = [
     "begin",
     "end",
     "epochs",
+    "fit",
     "load",
     "log",
     "pause",

@@ -170,7 +170,9 @@ def test_nothing_is_touched_during_a_capture_or_from_another_thread(clock, recor
         device.capturing = False
         train(device, clock.loader(3))
 
-    assert followed(recorded, device, body, exact)["time_s"]["backward"] == pytest.approx(0.24, abs=1e-4)
+    assert followed(recorded, device, body, exact)["time_s"]["backward"] == pytest.approx(
+        0.24, abs=1e-4
+    )
 
 
 def test_a_device_that_fails_gives_one_warning(clock, recorded, monkeypatch, capsys):

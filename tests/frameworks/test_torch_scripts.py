@@ -32,7 +32,7 @@ def test_planted_costs_are_found_and_training_is_the_same(
     report, own = run_planted("torch_planted.py", workers, method, persistent)
     assert_shares(report, own, points=2)
     assert (counts(report), report["status"], report["notes"]) == ((30, 30, 236, 2), "finished", [])
-    assert len(list(Path(report["path"]).glob("process-*"))) == 1 + worker_files
+    assert len(list(Path(report["path"]).glob("worker-*"))) == worker_files
     assert b"stepwatch" not in Path("model.pt").read_bytes()
     if workers:
         assert report["beside_s"]["workers"]["load"] >= 236 * 0.01

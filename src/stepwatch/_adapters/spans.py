@@ -17,6 +17,7 @@ COMPUTE = names.automatic(phases.COMPUTE, names.COMPUTE, _OPAQUE | _MODEL | name
 # A trainer's own step: one that PyTorch's adapter may split, and one that can't be split.
 TRAINERS_STEP = names.automatic(phases.COMPUTE, names.TRAINERS_STEP, _OPAQUE)
 FUSED_STEP = names.automatic(phases.COMPUTE, names.TRAINERS_STEP | names.COMPUTE, _OPAQUE)
+FUSED_FETCH = names.automatic(phases.COMPUTE, names.DATA, _OPAQUE)  # part of a wait is no figure
 BACKWARD = names.automatic(phases.BACKWARD, names.BACKWARD, _OPAQUE | names.BACKWARD)
 OPTIMIZER = names.automatic(phases.OPTIMIZER, names.OPTIMIZER, _OPAQUE | names.OPTIMIZER)
 # Optimizer time around the step itself, such as unscaling gradients.

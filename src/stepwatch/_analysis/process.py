@@ -66,7 +66,8 @@ class Process:
         seen = book_validation(timeline)
         declared = declared_steps(timeline, self.ended)
         self.steps = inferred_steps(timeline, seen) if declared is None else declared
-        self.learning_seen = declared is not None or not len(seen.batches) or len(seen.learning) > 0
+        self.declared = declared is not None
+        self.learning_seen = self.declared or not len(seen.batches) or len(seen.learning) > 0
         self.updates = rounds.count_updates(timeline, seen.updates, self.steps)
         self.loader_numbers = set(seen.passes.value.tolist() if declared is None else ())
         epochs = declared_epochs(timeline)
@@ -126,6 +127,13 @@ class Process:
     def loop_s(self) -> float | None:
         return self.timeline.seconds(*self.loop) if self.loop else None
 
+    def epoch_ends(self) -> Ints:
+        """Where epochs are known to be over. Otherwise one lasts until the next starts."""
+        stops = self.timeline.marks(ops.EPOCH_END)
+        by_hand = (self.timeline.marks(ops.EPOCH).subject == ops.BY_HAND).any()
+        ends = stops.index[stops.subject == ops.BY_HAND] if by_hand else stops.index
+        return np.append(ends, self.timeline.last) if self.ended else ends
+
     def per_step(self, nodes: Flags) -> Seconds:
         """Seconds that each row of `steps` spent in a set of nodes."""
         return self.timeline.time_in(nodes, self.steps.start, self.steps.end) / 1e9
@@ -144,7 +152,7 @@ class Process:
 
     @cached_property
     def warmup_rows(self) -> int:
-        given = self.file.merged("plan").get("warmup")
+        given = self.file.merged("given").get("warmup")
         if given is not None:
             steps_before = np.cumsum(self.steps.fused) - self.steps.fused
             return int(np.searchsorted(steps_before, given))

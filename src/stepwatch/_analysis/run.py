@@ -9,7 +9,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from stepwatch._analysis import status
+from stepwatch._analysis.history import History
 from stepwatch._analysis.process import Process, by_phase
+from stepwatch._analysis.progress import final_progress, progress_of
 from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile import phases
@@ -58,7 +60,7 @@ class Run:
         processes = [Process(file) for file in files]
         ranks: dict[int, Process] = {}
         for process in sorted(processes, key=lambda process: -len(process.steps)):
-            rank = process.file.merged("process").get("rank", process.file.meta.get("rank")) or 0
+            rank = process.file.rank
             if rank not in ranks and (len(process.steps) or not ranks):
                 ranks[rank] = process
             else:
@@ -97,10 +99,16 @@ class Run:
 
     @property
     def name(self) -> str:
-        given = self.noted("plan").get("name") or next(
+        given = self.noted("given").get("name") or next(
             (file.meta["name"] for file in self.files if file.meta.get("name")), None
         )
         return str(given or os.path.basename(self.folder))
+
+    @cached_property
+    def progress(self) -> dict[str, Any]:
+        if self.first is None or self.status not in ("running", "killed"):
+            return final_progress(self.first, self.status)
+        return progress_of(self.first, History().with_the_rest(self.first), self.status)
 
     @cached_property
     def own_times(self) -> dict[Path, float]:

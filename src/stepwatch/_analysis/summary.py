@@ -41,11 +41,7 @@ def summarize(run: Run) -> Data:
         "device": extras.device(first) if first else None,
         "beside_s": run.beside(),
         "own_cost_s": run.own_cost_s,
-        "progress": {
-            "at": first.file.unix_until if first and first.file.meta else None,
-            "eta_s": None,
-            "eta_range_s": None,
-        },
+        "progress": run.progress,
         "ranks": [
             {"rank": rank, "time_s": by_phase(process.own_times), "train": trains[rank]}
             for rank, process in run.ranks.items()

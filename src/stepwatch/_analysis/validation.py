@@ -109,7 +109,11 @@ def _sort_passes(seen: Evidence, judging: Flags) -> tuple[Ints, Ints]:
     trains |= _encloses_learning(seen, of_batch, count)
     worked = np.bincount(of_batch, first_work < let_go, len(numbers)) > 0
     drained_later = np.isin(numbers, seen.drains.subject[seen.drains.index > seen.learning[0]])
-    validates = ~trains & (worked | drained_later)
+    # A pass that has only just begun, in a job that is still going, has yet to learn.
+    to_learn = np.isin(first_work, seen.forwards.index[seen.with_grad & seen.in_train_mode])
+    to_learn &= (batches > seen.learning[-1]) & (count[of_batch] == 1)
+    undecided = np.isin(numbers, seen.batches.subject[to_learn]) & ~drained_later
+    validates = ~trains & (worked | drained_later) & ~undecided
     return numbers[trains].astype(np.int64), numbers[validates].astype(np.int64)
 
 
@@ -139,7 +143,13 @@ def _stretches(
     calls = at[judging | (on_validation_batch & ~seen.with_grad)]
     call_ends = np.minimum(next_after(timeline.marks(ops.FORWARD_END).index, calls), timeline.last)
     call_ends = call_ends[~any_between(fences, calls, call_ends)]
-    signs = merge(validate.loader_marks(), validate.passes.index + 1, calls, call_ends)
+    signs = merge(
+        validate.loader_marks(),
+        validate.passes.index + 1,
+        validate.fetches.index + 1,
+        calls,
+        call_ends,
+    )
     group = np.searchsorted(fences, signs)
     starts, ends = signs[first_of_each(group)], signs[last_of_each(group)]
     # Before training, a pass through some other model is preparation.

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 from collections.abc import Callable
 from types import TracebackType
 
+from stepwatch._api.monitor import monitor_of
 from stepwatch._api.report import Report, load, report_of_nothing
 from stepwatch._launch import attach as attaching
 from stepwatch._recorder import checks, faults, session
@@ -69,16 +71,18 @@ class Run:
             while self._undo:
                 self._undo.pop()()
 
-    def _open(self, out: str | os.PathLike[str] | None, **settings: object) -> None:
+    def _open(self, out: str | os.PathLike[str] | None, draws: bool, **settings: object) -> None:
         core.state = OFF
         with faults.guard("the run is not recorded"):
             self.path = folders.create(self.name, out)
             invitation = session.new_invitation(self.path, self.name, **settings)
             self._session, self._owned = Session(invitation, eager=True), True
-            if not settings["quiet"]:
-                self._session.after_close = self._print_report
             os.environ[INVITATION] = json.dumps(invitation)
             self._undo.append(lambda: os.environ.pop(INVITATION, None))
+            with faults.guard("no progress is shown"):
+                self._session.after_close.append(monitor_of(self._session, draws).stop)
+            if not settings["quiet"]:
+                self._session.after_close.append(self._print_report)
 
     def _join(self, joined: Session, out: str | os.PathLike[str] | None) -> None:
         self._session, self.path = joined, joined.invitation["folder"]
@@ -91,8 +95,9 @@ class Run:
         self._undo.append(lambda: setattr(core, "state", state))
 
     def _print_report(self) -> None:
-        with faults.guard("there is no report"):
-            self.report()._show(sys.stderr)
+        if self._session and self._session.is_whole and self._session.fault is None:
+            with faults.guard("there is no report"):
+                self.report()._show(sys.stderr)
 
 
 def record(
@@ -107,16 +112,20 @@ def record(
     quiet: bool = False,
     enabled: bool = True,
     exact: bool = False,
+    hang_after: float | None = None,
 ) -> Run:
     """Opens a run, or joins the one that is open.
 
     `out` is the run's own folder. `attach` instruments frameworks as `stepwatch run` does.
     `epochs` and `steps` are the planned length. `warmup` is a number of steps, found from the
     data by default. `quiet` prints nothing, and `enabled=False` records nothing. `exact`
-    waits for the device at each phase edge, which slows the job.
+    waits for the device at each phase edge, which slows the job. `progress=False` draws no
+    live line. `hang_after` is the shortest time, in seconds, that may count as a hang.
     """
     global _implicit
-    check_options(name, epochs=epochs, steps=steps, warmup=warmup, progress=progress)
+    check_options(
+        name, epochs=epochs, steps=steps, warmup=warmup, progress=progress, hang_after=hang_after
+    )
     lengths = {"epochs": epochs, "steps": steps, "warmup": warmup}
     plan: dict[str, object] = {key: int(n) for key, n in lengths.items() if n is not None}
     out = None if out is None else os.fspath(out)
@@ -129,13 +138,16 @@ def record(
     if _implicit is not None:
         earlier, _implicit = _implicit, None
         if earlier._session is not None:
-            earlier._session.after_close = None
+            del earlier._session.after_close[1:]  # its report
         earlier.close()
     if session.current is None:
-        run._open(out, quiet=quiet, exact=exact)
+        run._open(out, bool(progress) and not quiet, quiet=quiet, exact=exact)
     else:
         run._join(session.current, out)
-    session.note("plan", **plan, **({"name": name} if name else {}))
+    given = plan | {"name": name, "hang_after": hang_after and float(hang_after)}
+    session.note("given", **{key: value for key, value in given.items() if value is not None})
+    if session.current is not None and hang_after:
+        session.current.hang_after = hang_after
     if attach and attaching.current is None and run.path is not None:
         run._undo.append(attaching.Attachment().detach)
     return run
@@ -148,6 +160,9 @@ def check_options(name: object, **options: object) -> None:
         raise TypeError(f"a run's name must be a string, not {name!r}")
     if (progress := options.get("progress", "auto")) not in ("auto", True, False):
         raise ValueError(f'progress must be "auto", True or False, not {progress!r}')
+    after = options.get("hang_after")
+    if after is not None and not (isinstance(after, (int, float)) and 0 < after < math.inf):
+        raise ValueError(f"hang_after must be a positive number of seconds, not {after!r}")
     for key, least in (("epochs", 1), ("steps", 1), ("warmup", 0)):
         checks.optional_count(key, options.get(key), least)
 

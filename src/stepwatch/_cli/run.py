@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from stepwatch._api.monitor import Monitor
 from stepwatch._api.record import name_of_script
 from stepwatch._api.report import load
 from stepwatch._launch import child
@@ -16,6 +20,7 @@ from stepwatch._launch.job import run_job
 from stepwatch._recorder import faults
 
 _COUNT = click.IntRange(min=1)
+_SECONDS = click.FloatRange(0, 1e9, min_open=True)
 
 
 class _RunCommand(click.Command):
@@ -41,11 +46,10 @@ class _RunCommand(click.Command):
 @click.option("--epochs", type=_COUNT, metavar="N", help="The planned number of epochs.")
 @click.option("--steps", type=_COUNT, metavar="N", help="The planned number of steps.")
 @click.option("--max-steps", type=_COUNT, metavar="N", help="End the script after N steps.")
+@click.option("--hang-after", type=_SECONDS, metavar="S", help="The shortest hang. Default: 10 s.")
 @click.option("--exact", is_flag=True, help="Wait for the device at each phase edge.")
 @click.option("--quiet", is_flag=True, help="Print nothing but warnings.")
-def run(
-    job: list[str], out: str | None, quiet: bool, exact: bool, max_steps: int | None, **plan: Any
-) -> None:
+def run(job: list[str], out: str | None, quiet: bool, exact: bool, **plan: Any) -> None:
     """Time a script that is not changed, and exit as it did."""
     if plan["epochs"] and plan["steps"]:
         raise click.UsageError("give --epochs or --steps, not both")
@@ -55,8 +59,9 @@ def run(
             command,
             name=plan["name"] or default_name,
             out=out,
-            plan={key: value for key, value in plan.items() if value is not None},
-            settings={"max_steps": max_steps, "quiet": quiet, "exact": exact},
+            given={key: value for key, value in plan.items() if value is not None},
+            settings={"exact": exact},
+            watch=functools.partial(_monitor, draws=not quiet),
         )
     except child.StartError as error:
         raise click.UsageError(str(error)) from None
@@ -67,6 +72,16 @@ def run(
         except KeyboardInterrupt:
             pass
     child.exit_like(status)
+
+
+@contextlib.contextmanager
+def _monitor(invitation: dict[str, Any], draws: bool) -> Iterator[None]:
+    monitor = Monitor(invitation["folder"], invitation["launch"], draws)
+    monitor.start()
+    try:
+        yield
+    finally:
+        monitor.stop()
 
 
 def _command_of(job: list[str]) -> tuple[list[str], str]:

@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from stepwatch._launch.attach import IS_THE_SCRIPT
@@ -31,7 +31,11 @@ def hooked_environment(invitation: dict[str, Any], command: Sequence[str]) -> di
     return environment
 
 
-def run(command: Sequence[str], environment: dict[str, str] | None) -> int:
+def run(
+    command: Sequence[str],
+    environment: dict[str, str] | None,
+    once_started: Callable[[], object] = bool,
+) -> int:
     """The exit status; a negative one is the signal that ended the child."""
     handled = [
         number
@@ -45,7 +49,7 @@ def run(command: Sequence[str], environment: dict[str, str] | None) -> int:
     except OSError as error:
         raise StartError(f"can't start {command[0]}: {error.strerror}") from None
     if hasattr(signal, "sigwaitinfo"):
-        return _wait_and_forward(child, handled)
+        return _wait_and_forward(child, handled, once_started)
 
     def forward(number: int, _: object) -> None:
         if number != signal.SIGINT:  # a console gives Ctrl-C to the child as well
@@ -53,15 +57,21 @@ def run(command: Sequence[str], environment: dict[str, str] | None) -> int:
 
     for number in handled:
         signal.signal(number, forward)
+    once_started()
     return child.wait()
 
 
-def _wait_and_forward(child: subprocess.Popen[bytes], handled: list[signal.Signals]) -> int:
+def _wait_and_forward(
+    child: subprocess.Popen[bytes],
+    handled: list[signal.Signals],
+    once_started: Callable[[], object],
+) -> int:
     from stepwatch._launch.witness import Witness
 
     awaited = {*handled, signal.SIGCHLD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     with Witness() as witness:
+        once_started()  # after the fork, and with the signals blocked: it may start threads
         while child.poll() is None:
             number = signal.sigwaitinfo(awaited).si_signo
             # A second Ctrl-C would cut short the script's own handling of the first.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from stepwatch._launch import child
@@ -20,26 +21,32 @@ def run_job(
     *,
     name: str,
     out: str | None,
-    plan: dict[str, Any],
+    given: dict[str, Any],
     settings: dict[str, Any],
+    watch: Callable[[dict[str, Any]], AbstractContextManager[object]],
 ) -> tuple[int, str | None]:
-    """The job's exit status and the run's folder. If it can't be recorded, the job still runs."""
+    """The job's exit status and the run's folder. If it can't be recorded, the job still runs.
+
+    `watch` is given the invitation, and its block lasts while the job does.
+    """
     if shutil.which(command[0]) is None:
         raise child.StartError(f"there is no command {command[0]}")
     writer = None
     if not session.turned_off():
         with faults.guard("the run is not recorded"):
             folder = folders.create(name, out)
-            invitation = session.new_invitation(folder, name, plan=plan, **settings)
+            invitation = session.new_invitation(folder, name, given=given, **settings)
             opening = Writer(
                 folder, describe_process("launcher", name, invitation["launch"], core.now())
             )
-            notes = [("plan", plan), ("process", {"command": secrets.mask(command)})]
+            notes = [("given", given), ("process", {"command": secrets.mask(command)})]
             opening.append(fmt.json_chunk(fmt.NOTES, notes))
             writer = opening
     if writer is None:
         return child.run(command, None), None
-    status = child.run(command, child.hooked_environment(invitation, command))
-    with contextlib.suppress(OSError):  # the job has warned of that disk already
-        writer.append(fmt.json_chunk(fmt.NOTES, [("end", {"exit_status": status})]))
+    with contextlib.ExitStack() as watching:
+        environment = child.hooked_environment(invitation, command)
+        status = child.run(command, environment, lambda: watching.enter_context(watch(invitation)))
+        with contextlib.suppress(OSError):  # the job has warned of that disk already
+            writer.append(fmt.json_chunk(fmt.NOTES, [("end", {"exit_status": status})]))
     return status, folder

@@ -331,7 +331,7 @@ static PyObject *core_reset(Core *core, PyObject *unused) {
     /* Tracks are cleared and never freed: another thread may hold one across a callback. */
     for (int i = 0; i < core->track_count; i++) {
         Track *track = core->tracks[i];
-        track->depth = track->too_deep = 0;
+        track->depth = track->too_deep = 0, track->moved_at = 0;
         memset(track->own, 0, (size_t)core->node_count * sizeof *track->own);
     }
     core->node_count = 1, core->nodes[0].first_child = 0;
@@ -368,6 +368,16 @@ static PyObject *core_track(Core *core, PyObject *unused) {
     return PyLong_FromLong(track ? track->number : 0);
 }
 
+static PyObject *core_threads(Core *core, PyObject *unused) {
+    Py_ssize_t count = core->track_count;
+    PyObject *threads = PyList_New(count);
+    for (Py_ssize_t i = 0; threads && i < count; i++) {
+        PyObject *item = Py_BuildValue("kL", core->tracks[i]->thread, (long long)core->tracks[i]->moved_at);
+        if (!item || PyList_SetItem(threads, i, item) < 0) Py_CLEAR(threads);
+    }
+    return threads;
+}
+
 static PyObject *core_inside(Core *core, PyObject *bits) {
     unsigned long wanted = PyLong_AsUnsignedLongMask(bits);
     if (PyErr_Occurred()) return NULL;
@@ -388,6 +398,7 @@ static PyMethodDef core_methods[] = {
     METHOD("nodes", core_nodes, METH_NOARGS, NULL),
     METHOD("own_times", core_own_times, METH_NOARGS, NULL),
     METHOD("track", core_track, METH_NOARGS, NULL),
+    METHOD("threads", core_threads, METH_NOARGS, NULL),
     METHOD("inside", core_inside, METH_O, NULL),
     {NULL},
 };

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from stepwatch._recorder import names
+from stepwatch._recorder import names, samples
 from stepwatch._recorder.hot import OFF, ON, Core, Probe, Span, core
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.writer import Writer
@@ -38,12 +38,13 @@ class Flusher:
         self.notes: deque[fmt.Note] = deque(maxlen=_MAX_WAITING_NOTES)
         self.chores: list[Callable[[], None]] = []
         self.started = False
-        self._writer = writer
+        self.writer = writer
         self._on_fault = on_fault
         self._since: int = writer.meta["start"]
         self._records = self._record_cost = self._thread_cost = 0
         self._tree_size = (0, 1)
         self._tree_repeats = 0
+        self._stacks = samples.Stacks()
         self._stopping = self._abandoned = False
         self._flushing = _thread.allocate_lock()
         self._alarm = _thread.allocate_lock()
@@ -92,9 +93,11 @@ class Flusher:
                 return
             # Notes first: whoever reads that the run ended must have all its records.
             notes = [self.notes.popleft() for _ in range(len(self.notes))]
+            notes += self._stacks.changes()
             records = self._take_records()
+            samples.note_usage()
             tree = self._tree()
-            self._writer.append(
+            self.writer.append(
                 (fmt.json_chunk(fmt.NOTES, tree) if tree else b"")
                 + records
                 + (fmt.json_chunk(fmt.NOTES, notes) if notes else b"")

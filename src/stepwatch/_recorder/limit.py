@@ -58,5 +58,5 @@ class StepLimit:
 
 
 def enforce() -> None:
-    if session.current and (most := session.current.invitation.get("max_steps")):
+    if session.current and (most := session.current.invitation.get("given", {}).get("max_steps")):
         hot.observe(StepLimit(most))

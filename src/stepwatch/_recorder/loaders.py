@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from stepwatch._recorder import session
 
 _SETTINGS = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "pin_memory")
@@ -16,12 +18,23 @@ def number_of(loader: object, *, declared: bool = False) -> int:
     except Exception:  # a loader's attributes may be any code
         return 0
     settings = {name: value for name, value in found.items() if isinstance(value, int)}
+    if (length := length_of(loader)) is not None:
+        settings["length"] = length
     settings["declared"] = declared
     key = (type(loader).__name__, *settings.items())
     if key not in _numbers and len(_numbers) < _MOST:
         _numbers[key] = len(_numbers) + 1
         session.note("loader", number=_numbers[key], type=key[0], **settings)
     return _numbers.get(key, 0)
+
+
+def length_of(loader: Any) -> int | None:
+    """By its batch sampler, if it has one: asking such a loader itself can make it warn later."""
+    try:
+        sampler = getattr(loader, "batch_sampler", None)
+        return len(loader if sampler is None else sampler)
+    except Exception:  # many have no length, and say so in many ways
+        return None
 
 
 session.on_start.append(_numbers.clear)

@@ -102,9 +102,15 @@ class Pass:
         epoch_log.pass_starts()
         feed = self._feed
         loaders.number_of(feed.source, declared=True)
-        unit, start = feed.options["unit"], feed.options["start"]
-        if session.current and session.current.first_time(f"unit {unit}"):
-            session.note("plan", unit=unit, first_step=start)
+        length = None if feed.cycle else loaders.length_of(feed.source)
+        # A limit on a source of unknown length may never be reached, but it is the plan.
+        length = min((n for n in (length, feed.limit) if n is not None), default=None)
+        plan = {"unit": feed.options["unit"], "one_pass": True}
+        plan |= {} if length is None else {"steps_per_epoch": length}
+        if session.current and session.current.first_time("resume"):
+            session.note("plan", first_step=feed.options["start"])
+        if session.current and session.current.first_time(f"plan {plan}"):
+            session.note("plan", **plan)
 
     def _use(self, iterator: Any) -> None:
         self._iterator = iterator

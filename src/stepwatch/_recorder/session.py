@@ -12,6 +12,7 @@ from typing import Any
 from stepwatch._recorder import faults, hot
 from stepwatch._recorder.flusher import Flusher
 from stepwatch._recorder.hot import ARMED, OFF, ON, core
+from stepwatch._runfile import format as fmt
 from stepwatch._runfile import secrets
 from stepwatch._runfile.writer import Writer, describe_process
 
@@ -38,8 +39,9 @@ class Session:
     def __init__(self, invitation: dict[str, Any], *, eager: bool) -> None:
         global current
         self.invitation = invitation
-        self.after_close: Callable[[], None] | None = None
-        self.quiet_faults = False
+        self.after_close: list[Callable[[], None]] = []  # once the file is whole
+        self.quiet_faults = self.is_whole = False
+        self.hang_after = fmt.HANG_AFTER_S
         self.fault: Exception | None = None
         self._old_error = getattr(sys, "last_value", None)
         self._once: set[str] = set()
@@ -48,6 +50,7 @@ class Session:
         meta["rank"] = _rank_from_launcher()
         self.flusher = Flusher(Writer(invitation["folder"], meta), eager, self._failed)
         core.reset()
+        core.track()
         hot.unobserve()
         core.on_pressure = self.flusher.hurry
         core.state = ARMED
@@ -67,6 +70,7 @@ class Session:
             core.state, self.flusher.started = OFF, False
             faults.report("the run is not recorded", error)
             return
+        self.note("given", **self.invitation.get("given", {}))
         self.note("process", command=secrets.mask(sys.orig_argv))
         # A child of multiprocessing leaves by os._exit, and runs these finalizers alone.
         if util := sys.modules.get("multiprocessing.util"):
@@ -74,6 +78,11 @@ class Session:
 
     def note(self, kind: str, /, **content: Any) -> None:
         self.flusher.notes.append((kind, content))
+
+    def become_a_worker(self, number: int) -> None:
+        self.quiet_faults = True
+        self.flusher.writer.meta["role"] = "worker"
+        self.note("process", worker=number)
 
     def first_time(self, key: str) -> bool:
         fresh = key not in self._once
@@ -93,13 +102,13 @@ class Session:
             core.state, current = OFF, None
             hot.unobserve()
             self.note("end", status=status, error=type(error).__name__ if error else None)
-            in_time = self.flusher.stop()
+            self.is_whole = in_time = self.flusher.stop()
+        for finish in self.after_close:
+            finish()
         if not in_time:
             faults.report("the end of the run is not recorded", TimeoutError("the disk stalled"))
         elif self.fault is not None and faults.strict():
             raise self.fault
-        elif self.fault is None and self.after_close:
-            self.after_close()
 
     def close_at_exit(self) -> None:
         error = getattr(sys, "last_value", None)

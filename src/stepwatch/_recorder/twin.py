@@ -109,6 +109,10 @@ class Core:
         track = self._own_track()
         return track.number if track else 0
 
+    def threads(self) -> list[tuple[int, int]]:
+        """For each track, its thread and the time of its last record."""
+        return [(thread, track.moved_at) for thread, track in list(self._tracks.items())]
+
     def inside(self, bits: int) -> bool:
         """Whether the calling thread has a span with one of these bits open."""
         track = self._own_track()

@@ -13,12 +13,16 @@ _SCAN_BYTES = 1 << 16
 
 
 class Chunks:
-    """Yields `(kind, content)`. Afterwards `damaged` and `torn` count the unreadable bytes."""
+    """Yields `(kind, content)`. Afterwards `damaged` and `torn` count the unreadable bytes.
+
+    Each walk goes on after the last chunk that was yielded.
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.damaged = 0
         self.torn = 0
+        self._position = fmt.PREAMBLE.size
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         try:
@@ -42,17 +46,17 @@ class Chunks:
             )
 
     def _walk(self, file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
-        position = good_until = file.tell()
+        position = self._position
         while position < size:
             file.seek(position)
             found = self._read_chunk(file, size)
             if found is None:
                 position = _next_sync(file, position + 1, size)
                 continue
-            self.damaged += position - good_until
-            position = good_until = file.tell()
+            self.damaged += position - self._position
+            position = self._position = file.tell()
             yield found
-        self.torn = size - good_until
+        self.torn = max(0, size - self._position)
 
     def _read_chunk(self, file: BinaryIO, size: int) -> tuple[int, bytes] | None:
         head = file.read(fmt.CHUNK.size)

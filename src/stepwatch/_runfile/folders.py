@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import json
 import os
 import re
 import time
+from math import inf
 
+from stepwatch._runfile.chunks import Chunks
 from stepwatch._runfile.format import SUFFIX, RunFileError
 
 _STAMPED = re.compile(r"\d{8}-\d{6}(?:\.\d+)?-(.*)", re.DOTALL)
@@ -90,3 +94,14 @@ def resolve(run: str | os.PathLike[str] | None) -> str:
     if os.path.exists(path):
         return path
     raise RunFileError(f"no run called {path!r}: it is no folder, and no name in {home()}")
+
+
+def latest_launch(paths: list[str]) -> str | None:
+    """Of the launches that wrote these files, the one that started last."""
+    started: dict[str, float] = {}
+    for path in paths:
+        if not os.path.basename(path).startswith("worker"):
+            with contextlib.suppress(RunFileError, StopIteration, ValueError, KeyError, TypeError):
+                meta = json.loads(next(iter(Chunks(path)))[1])
+                started[meta["launch"]] = min(meta["unix_time"], started.get(meta["launch"], inf))
+    return max(started, key=lambda launch: started[launch], default=None)

@@ -26,6 +26,7 @@ RECORDS_HEAD = struct.Struct("<qqqIQ")
 PLANE_MASK = struct.Struct("<I")
 COLUMNS = (("time", 8), ("value", 8), ("subject", 4), ("node", 2), ("track", 2), ("op", 1))
 ASIDE = 0  # the track of back-dated records, which belong to no thread
+HANG_AFTER_S = 10.0  # where a run gives no `hang_after`
 
 Row = tuple[int, int, int, int, int, int]
 Note = tuple[str, Any]

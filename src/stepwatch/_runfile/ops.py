@@ -34,6 +34,8 @@ DEVICE_USE = 23  # value: percent
 COMPILING = 24  # subject: the function's name; value: 1, or 0 for a further stage of one compile
 SAMPLES = 25  # value: the size of a batch that came from no loader
 TOKENS = 26  # value: how many the step in hand has
+CPU_TIME = 27  # value: the process's, in milliseconds so far
+MEMORY = 28  # value: resident mebibytes
 
 WITH_GRAD = 1
 TRAIN_MODE = 2

@@ -36,21 +36,26 @@ class Writer:
 
     def __init__(self, folder: str, meta: dict[str, Any]) -> None:
         self.meta = meta
-        self.path = os.path.join(
-            folder, f"{meta['role']}-{meta['pid']}-{os.urandom(4).hex()}{fmt.SUFFIX}"
-        )
-        self._created = False
+        self._folder, self._unique = folder, os.urandom(4).hex()
+        self._path: str | None = None
+
+    @property
+    def path(self) -> str:
+        """The role may still change until the file is made."""
+        name = f"{self.meta['role']}-{self.meta['pid']}-{self._unique}{fmt.SUFFIX}"
+        return self._path or os.path.join(self._folder, name)
 
     def append(self, data: bytes) -> None:
         flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        if not self._created:
+        path = self.path
+        if self._path is None:
             flags |= os.O_CREAT | os.O_EXCL
             preamble = fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION)
             data = preamble + fmt.json_chunk(fmt.META, self.meta) + data
         # Opened for each append: the script may close descriptors that it doesn't know,
         # and NFS shows other hosts the data on close.
-        descriptor = os.open(self.path, flags, 0o666)
-        self._created = True
+        descriptor = os.open(path, flags, 0o666)
+        self._path = path
         try:
             rest = memoryview(data)
             while rest:

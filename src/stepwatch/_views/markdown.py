@@ -24,6 +24,8 @@ def render(report: Data) -> str:
     blocks = [f"## {escape(report['name'])}", wording.headline(report).capitalize() + "."]
     for finding in report["findings"]:
         blocks.append(f"**{escape(finding['message'])}** {finding['advice']}")
+    if hang := report["progress"]["hang"]:
+        blocks.append("\n".join("  " + line for line in wording.stack(hang["stack"])))
     if report["phases"]:
         rows = (_phase_row(report, row) for row in report["phases"])
         blocks.append(table(("Phase", "Total", "Own", "Of the loop"), rows))

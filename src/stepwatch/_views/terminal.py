@@ -60,11 +60,20 @@ def encodable(text: str, file: IO[str]) -> str:
     return text.encode(encoding, "replace").decode(encoding)
 
 
-def show(report: Data, file: IO[str]) -> None:
+def is_ascii_only(file: IO[str]) -> bool:
     # Python takes the C locale for UTF-8; the terminal behind it may not.
     locale = os.environ.get("LC_ALL") or os.environ.get("LC_CTYPE") or os.environ.get("LANG")
-    ascii_only = encodable("█", file) != "█" or locale in ("C", "POSIX")
-    write(render(report, ascii_only or os.environ.get("TERM") == "dumb"), file)
+    return (
+        encodable("█", file) != "█" or locale in ("C", "POSIX") or os.environ.get("TERM") == "dumb"
+    )
+
+
+def colour_of(phase: str) -> str:
+    return _COLOURS.get(phase, "")
+
+
+def show(report: Data, file: IO[str]) -> None:
+    write(render(report, is_ascii_only(file)), file)
 
 
 def as_text(report: Data) -> str:
@@ -100,6 +109,8 @@ def _findings(report: Data) -> list[Text]:
     verdict, *others = report["findings"]
     style = {"severe": "bold red", "moderate": "bold yellow"}.get(verdict["severity"], "bold")
     lines = wrapped(verdict["message"], style) + wrapped(verdict["advice"], first="  ", rest="  ")
+    if hang := report["progress"]["hang"]:
+        lines += map(Text, wording.stack(hang["stack"][-8:]))
     for finding in others[:2]:
         lines += wrapped(finding["message"], rest="  ")
     if len(others) > 2:
@@ -125,7 +136,7 @@ def _tree(report: Data, room: int, ascii_only: bool) -> list[Text]:
             f"{name}{duration(row['total_s']):>10}{own:>10}", "dim" if share is None else ""
         )
         if share is not None:
-            colour = _COLOURS.get(phases.booked_phase(tuple(path)), "")
+            colour = colour_of(phases.booked_phase(tuple(path)))
             line.append(f"{percent(share):>9}  ").append(bar(share, _BAR, ascii_only), colour)
         lines.append(line)
     if hidden := len(rows) - len(shown):
@@ -154,7 +165,7 @@ def bar(share: float, width: int, ascii_only: bool) -> str:
 def _facts(report: Data) -> list[Text]:
     facts = wording.facts(report)
     if report["train"]["batch_s"] is not None:
-        after_rate = sum(label in ("work", "step", "rate") for label, _ in facts)
+        after_rate = sum(label in ("now", "killed", "work", "step", "rate") for label, _ in facts)
         facts.insert(after_rate, ("per batch", _per_batch(report)))
     lines = []
     for label, text in facts:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from stepwatch._analysis.summary import Data
-from stepwatch._units import counted, duration, percent, three_digits
+from stepwatch._units import clock, counted, duration, percent, three_digits
 
 NOT_MEASURED = "not measured"
 
@@ -41,6 +41,10 @@ def facts(report: Data) -> list[tuple[str, str]]:
     if not train["steps"] and train["epochs"]:
         mean = sum(epoch["wall_s"] for epoch in report["epochs"]) / len(report["epochs"])
         lines.append(("work", f"{counted(train['epochs'], 'epoch')}, {duration(mean)} each"))
+    if report["status"] == "killed" and report["progress"]["phase"]:
+        lines.insert(0, ("killed", last_seen(report["progress"])))
+    elif report["status"] == "running" and report["progress"]["phase"]:
+        lines.insert(0, ("now", _now(report["progress"])))
     last_epoch = next((e for e in reversed(report["epochs"]) if e["metrics"]), None)
     if means := (last_epoch or report)["metrics"]:
         scope = f"epoch {last_epoch['number']}" if last_epoch else "whole run"
@@ -57,6 +61,28 @@ def facts(report: Data) -> list[tuple[str, str]]:
         share = percent(report["own_cost_s"] / report["wall_s"])
         lines.append(("own cost", f"about {duration(report['own_cost_s'])}, {share} of the run"))
     return lines
+
+
+def _place(progress: Data) -> str:
+    line = f" at {plain(progress['where'])}" if progress["where"] else ""
+    total = f" of {progress['steps']:,}" if progress["steps"] else ""
+    return f"in {plain(progress['phase'])} after step {progress['step']:,}{total}{line}"
+
+
+def last_seen(progress: Data) -> str:
+    return f"last seen {_place(progress)}"
+
+
+def _now(progress: Data) -> str:
+    if progress["eta_s"] is None:
+        return _place(progress)
+    low, high = map(clock, progress["eta_range_s"])
+    return f"{_place(progress)}; {clock(progress['eta_s'])} left ({low} to {high})"
+
+
+def stack(frames: list[Data]) -> list[str]:
+    """Innermost last, as in a traceback."""
+    return [plain(f"  {one['file']}:{one['line']} in {one['function']}") for one in frames]
 
 
 def _of_steps(train: Data) -> list[tuple[str, str]]:

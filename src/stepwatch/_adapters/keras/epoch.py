@@ -225,7 +225,7 @@ def time_next(advance: Function) -> Function:
                 getattr(getattr(iterator, "data_adapter", None), "_dataloader", None)
             )
         trains = epoch is not None and epoch.iterator is iterator
-        span = spans.DATA if epoch is None or epoch.sees_data else spans.MARK_IN_LOOP
+        span = spans.DATA if epoch is None or epoch.sees_data else spans.FUSED_FETCH
         entered = trains and span.enter(ops.STEP, ops.BY_TRAINER)
         try:
             advanced = advance(iterator)

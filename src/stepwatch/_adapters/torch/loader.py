@@ -61,8 +61,7 @@ def _time_in_worker(worker_info: Function, fetch: Function) -> Function:
         if worker is None:
             return fetch(fetcher, indices)
         if (run := session.current) and run.first_time("worker"):
-            run.quiet_faults = True
-            run.note("process", worker=worker.id)
+            run.become_a_worker(worker.id)
         return timed_fetch(fetcher, indices)
 
     return fetch_anywhere

@@ -1,0 +1,213 @@
+"""What a running job has done so far, in a digest whose size doesn't grow with the job."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from stepwatch._analysis import stalls
+from stepwatch._analysis.epochs import declared_epochs
+from stepwatch._analysis.process import Process, Seconds, by_phase
+from stepwatch._runfile import phases
+from stepwatch._runfile.tracks import Flags, Ints
+
+RECENT_STEPS = 4096
+_RECENT_EVENTS = 256
+_RECENT_EPOCHS = 64
+_LOCAL = 7  # a step is judged against the median of this many before it
+_STALL, _AT_AN_EPOCHS_EDGE = 2.5, 1.5
+_RECURRING = (phases.VALIDATION, phases.CHECKPOINT)
+_NOT_RECURRING = (phases.COMPILE, phases.PAUSED, phases.UNRECORDED)
+
+Events = list[tuple[int, float]]  # after which step, and for how many seconds
+
+
+@dataclass
+class EpochTally:
+    number: int
+    first_step: int
+    began: int
+    steps: int = 0
+    step_s: float = 0.0
+    ended: int | None = None
+    sums: dict[tuple[str, str], tuple[float, float]] = field(default_factory=dict)
+
+
+class History:
+    """A step's cycle lasts until the next step starts. It is a base time, plus any events."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.loop_start: int | None = None
+        self.last_start = 0  # of the last step
+        self.last_rows = 0  # steps in it, if several were fused
+        self.idle_since = 0.0  # seconds of pause and compiling since then
+        self.base_s: Seconds = np.zeros(0)
+        self.step_s: Seconds = np.zeros(0)
+        self.sizes: Seconds = np.zeros(0)
+        self.events: dict[str, Events] = {}
+        self.spent: dict[str, float] = {}
+        self.longest: stalls.Longest = {}
+        self.latest: dict[str, float] = {}
+        self.epoch: EpochTally | None = None
+        self.closed: list[EpochTally] = []
+        self.epochs_closed = 0
+        self.loader: int | None = None  # the number of the one that it trains on
+        self._cycle_s: Seconds = np.zeros(0)
+        self._epochs_are_declared = False
+        self._until: int | None = None  # the host time up to which all is absorbed
+
+    def settle(self, process: Process, rows: int) -> None:
+        """Absorbs the window up to the start of row `rows`, for good."""
+        first, start = self._resume_at(process)
+        if first < rows:
+            end = int(process.steps.start[rows])
+            self._absorb(process, first, rows, start, end)
+            self._until = int(process.timeline.host_time[end])
+
+    def with_the_rest(self, process: Process) -> History:
+        """A copy that also holds the steps that later records may still change."""
+        whole = copy.copy(self)
+        for name in ("spent", "longest", "latest", "epoch", "closed"):
+            setattr(whole, name, copy.copy(getattr(self, name)))
+        whole.events = dict(self.events)
+        first, start = self._resume_at(process)
+        whole._absorb(process, first, len(process.steps), start, process.timeline.last)
+        return whole
+
+    def _resume_at(self, process: Process) -> tuple[int, int]:
+        if self._until is None:
+            return 0, 0
+        times, starts = process.timeline.host_time, process.steps.start
+        first = int(np.searchsorted(times[starts], self._until))
+        if first < len(starts) and times[starts[first]] == self._until:
+            return first, int(starts[first])
+        return first, min(int(np.searchsorted(times, self._until)), process.timeline.last)
+
+    def _absorb(self, process: Process, first: int, rows: int, start: int, end: int) -> None:
+        timeline, steps = process.timeline, process.steps
+        edges = self._absorb_epochs(process, first, rows, start, end)
+        for key, longest in stalls.longest_stretches(process, start, end).items():
+            self.longest[key] = max(longest, self.longest.get(key, 0))
+        self.loader = min(process.loader_numbers, default=self.loader)
+        for series in process.metrics:
+            if series.mode == "train":
+                self.latest[series.name] = float(series.value[-1])
+        if first < rows:
+            if self.loop_start is None:
+                start = int(steps.start[first])
+                self.loop_start = int(timeline.time[start])
+            self._absorb_steps(process, first, rows, edges)
+        if self.loop_start is not None:
+            for phase, seconds in by_phase(timeline.own_times(start, end)).items():
+                self.spent[phase] = self.spent.get(phase, 0.0) + seconds
+
+    def _absorb_steps(self, process: Process, first: int, rows: int, edges: Ints) -> None:
+        timeline, steps = process.timeline, process.steps
+        starts, fused = steps.start[first:rows], steps.fused[first:rows]
+        ends = np.append(steps.start, timeline.last)[first + 1 : rows + 1]
+        number = self.steps + np.cumsum(fused)
+
+        def seconds_in(*wanted: str) -> Seconds:
+            return timeline.time_in(timeline.booked_to(*wanted), starts, ends) / 1e9
+
+        apart = seconds_in(*_NOT_RECURRING)
+        cycle = (timeline.time[ends] - timeline.time[starts]) / 1e9 - apart
+        # The last cycle is still open: only its step is known, and that only if it is declared.
+        closed = len(starts) - (rows == len(steps))
+        for kind in _RECURRING:
+            spent = seconds_in(kind)
+            cycle -= spent
+            self._add_events(kind, number[:closed], spent[:closed], spent[:closed] > 0)
+        own = process.row_s[first:rows]
+        known = len(starts) if process.declared or not self.steps + closed else closed
+        cycle[closed:] = own[closed:]
+        self._split_off_stalls(cycle[:known] / fused[:known], number, fused, edges - first)
+        self.step_s = _recent(self.step_s, (own / fused)[:known])
+        self.sizes = _recent(self.sizes, steps.size[first:rows] / fused)
+        self.steps, self.last_rows = int(number[-1]), int(fused[-1])
+        self.last_start, self.idle_since = int(timeline.time[starts[-1]]), float(apart[-1])
+
+    def _split_off_stalls(self, cycle: Seconds, number: Ints, fused: Ints, edges: Ints) -> None:
+        """A cycle far longer than those before it is their median, plus an event."""
+        count = len(cycle)
+        before = np.concatenate((np.full(_LOCAL, np.inf), self._cycle_s, cycle))
+        local = np.sort(sliding_window_view(before[-count - _LOCAL :], _LOCAL)[:count])
+        usual = local[:, _LOCAL // 2]
+        opens, closes = np.isin(np.arange(count), edges), np.isin(np.arange(count), edges - 1)
+        stalled = cycle > usual * np.where(opens | closes, _AT_AN_EPOCHS_EDGE, _STALL)
+        excess: Seconds = np.where(stalled, cycle - usual, 0.0) * fused[:count].astype(float)
+        kinds = {"epoch start": opens, "epoch end": closes & ~opens, "stall": ~opens & ~closes}
+        for kind, own in kinds.items():
+            self._add_events(kind, number[:count], excess, stalled & own)
+        self.base_s = _recent(self.base_s, np.where(stalled, usual, cycle))
+        self._cycle_s = np.concatenate((self._cycle_s, cycle))[-_LOCAL:]
+
+    def _add_events(self, kind: str, number: Ints, seconds: Seconds, happened: Flags) -> None:
+        at = np.flatnonzero(happened)[-_RECENT_EVENTS:]
+        if len(at):
+            fresh = zip(number[at].tolist(), seconds[at].tolist(), strict=True)
+            self.events[kind] = [*self.events.get(kind, []), *fresh][-_RECENT_EVENTS:]
+
+    def _absorb_epochs(self, process: Process, first: int, rows: int, start: int, end: int) -> Ints:
+        """Returns the rows with which epochs start."""
+        timeline, steps = process.timeline, process.steps
+        declared = declared_epochs(timeline)
+        self._epochs_are_declared |= declared is not None
+        opens: list[tuple[int, int | None]] = []
+        if declared is not None:
+            opens = list(zip(declared.start.tolist(), declared.number.tolist(), strict=True))
+        elif not self._epochs_are_declared:
+            opens = [(at, None) for at in steps.start[steps.opens_pass].tolist()]
+        edges = np.searchsorted(steps.end, [at for at, _ in opens], "right").astype(np.int64)
+        stops = process.epoch_ends()
+        done = self.steps + np.append(0, np.cumsum(steps.fused[first:rows]))
+        row, position = first, start
+        within = [
+            (at, n, edge)
+            for (at, n), edge in zip(opens, edges.tolist(), strict=True)
+            if start <= at < end
+        ]
+        for at, number, edge in [*within, (end, None, rows)]:
+            edge = min(max(edge, row), rows)
+            self._add_to_epoch(process, row, edge, position, at)
+            stop = int(np.searchsorted(stops, position))
+            if stop < len(stops) and stops[stop] <= at:
+                self._close_epoch(int(timeline.time[stops[stop]]))
+            if at < end:
+                self._close_epoch(int(timeline.time[at]))
+                self.epoch = EpochTally(
+                    number or self.epochs_closed + 1,
+                    int(done[edge - first]),
+                    int(timeline.time[at]),
+                )
+            row, position = edge, at
+        return edges
+
+    def _add_to_epoch(self, process: Process, first: int, rows: int, start: int, end: int) -> None:
+        if self.epoch is None or self.epoch.ended is not None:
+            return
+        self.epoch = tally = copy.copy(self.epoch)
+        tally.steps += int(process.steps.fused[first:rows].sum())
+        tally.step_s += float(process.row_s[first:rows].sum())
+        tally.sums = dict(tally.sums)
+        for series in process.metrics:
+            own = slice(*np.searchsorted(series.position, (start, end)))
+            if own.stop > own.start:
+                total, weight = tally.sums.get((series.mode, series.name), (0.0, 0.0))
+                total += float(series.value[own] @ series.weight[own])
+                tally.sums[series.mode, series.name] = total, weight + series.weight[own].sum()
+
+    def _close_epoch(self, time: int) -> None:
+        if self.epoch is not None and self.epoch.ended is None:
+            self.epoch = copy.copy(self.epoch)
+            self.epoch.ended = time
+            self.closed = [*self.closed[1 - _RECENT_EPOCHS :], self.epoch]
+            self.epochs_closed += 1
+
+
+def _recent(old: Seconds, new: Seconds) -> Seconds:
+    return np.concatenate((old, new))[-RECENT_STEPS:]

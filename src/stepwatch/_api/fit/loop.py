@@ -1,0 +1,153 @@
+"""The loop itself."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from stepwatch._api.fit.boards import Boards
+from stepwatch._api.fit.interrupts import Interrupts
+from stepwatch._api.fit.means import Means, Sums, as_metrics
+from stepwatch._api.fit.snapshots import Snapshots
+from stepwatch._api.fit.sources import Source
+from stepwatch._api.report import Report
+from stepwatch._devices.metrics import log
+from stepwatch._recorder.epochs import epochs as marked_epochs
+from stepwatch._recorder.hot import phase
+from stepwatch._runfile import phases
+
+Step = Callable[[Any], Any]
+WithPath = Callable[[str], object]
+
+
+@dataclass
+class State:
+    """What a snapshot holds of the loop."""
+
+    epochs_done: int = 0
+    step: int = 0
+    in_epoch: int = 0
+    sums: Sums = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """`history` has one entry an epoch. `snapshot` is the path that `load` would be given."""
+
+    history: list[dict[str, Any]]
+    report: Report
+    snapshot: str | None
+
+    def __repr__(self) -> str:
+        return repr(self.report)
+
+
+@dataclass(kw_only=True)
+class Loop:
+    train_step: Step
+    evaluate: Step | None
+    data: Source
+    judged: dict[str, Source]  # by their keys in the history
+    epochs: int
+    unit: str
+    boards: Boards
+    snapshots: Snapshots
+    save: WithPath | None
+    save_every: int
+    output: WithPath | None
+    interrupts: Interrupts
+    state: State = field(default_factory=State)
+    snapshot: str | None = None
+
+    def resume(self, load: WithPath) -> None:
+        if name := self.snapshots.latest():
+            path = self.snapshots.path_of(name)
+            try:
+                self.state = State(**self.snapshots.state_of(name))
+            except (OSError, TypeError, ValueError) as error:
+                raise ValueError(
+                    f"fit() can't resume from {os.path.dirname(path)}: {error}. "
+                    "Move that folder away to resume from the one before."
+                ) from None
+            load(path)
+            self.snapshot, self.boards.resumed_at = path, self.state.step
+
+    def run(self) -> None:
+        state = self.state
+        for epoch in marked_epochs(self.epochs, start=state.epochs_done):
+            entry = self._epoch(epoch)
+            if entry is not None:
+                state.history.append(entry)
+                state.epochs_done, state.in_epoch, state.sums = epoch + 1, 0, {}
+            stops = self.interrupts.received is not None
+            if stops or epoch + 1 == self.epochs or (epoch + 1) % self.save_every == 0:
+                self._save(epoch + 1)
+                if self.interrupts.received is not None:  # perhaps during the save
+                    return
+
+    def _epoch(self, epoch: int) -> dict[str, Any] | None:
+        """None if it was interrupted."""
+        state = self.state
+        means = Means(state.sums, self._plot_batch)
+        batches = self.data.batches("train", self.unit, start=state.step, skip=state.in_epoch)
+        with contextlib.closing(self._until_interrupted(batches)) as guarded:
+            for batch, weight in guarded:
+                metrics = as_metrics(self.train_step(batch), "the training step")
+                log(**metrics)
+                state.step, state.in_epoch = state.step + 1, state.in_epoch + 1
+                means.add(metrics, weight, state.step)
+        entry: dict[str, Any] = {"epoch": epoch + 1, "step": state.step, "train": means.result()}
+        for key, source in self.judged.items():
+            if self.interrupts.received is None:
+                entry[key] = self._judge(key, source)
+        if self.interrupts.received is not None:
+            return None
+        curves = {
+            "train": entry.get("train_set", entry["train"]),
+            "validation": entry.get("validation", {}),
+        }
+        for mode, values in curves.items():
+            for name, value in values.items():
+                self.boards.write(mode, state.step, name, value)
+        return entry
+
+    def _plot_batch(self, step: int, name: str, value: float) -> None:
+        self.boards.write("train", step, f"batch/{name}", value)
+
+    def _judge(self, key: str, source: Source) -> dict[str, float]:
+        assert self.evaluate is not None
+        means, prefix = Means({}), "train-set " if key == "train_set" else ""
+        batches = source.batches("validation", self.unit)
+        with contextlib.closing(self._until_interrupted(batches)) as guarded:
+            for batch, weight in guarded:
+                metrics = as_metrics(self.evaluate(batch), "the evaluation function")
+                log(**{prefix + name: value for name, value in metrics.items()})
+                means.add(metrics, weight, 0)
+        return means.result()
+
+    def _until_interrupted(self, batches: Any) -> Any:
+        with contextlib.closing(batches):
+            while self.interrupts.received is None:
+                try:
+                    item = next(batches, None)
+                except Exception:
+                    if self.interrupts.received is None:
+                        raise
+                    return  # the signal has ended the loader's workers too
+                if item is None:
+                    return
+                yield item
+
+    def _save(self, epoch: int) -> None:
+        if self.save is None:
+            return
+        with phase(phases.CHECKPOINT):
+            name = self.snapshots.write(self.save, epoch, self.state.step, asdict(self.state))
+            self.snapshot = self.snapshots.path_of(name)
+            if self.output is not None:
+                with phase("output"):
+                    self.output(name)

@@ -1,0 +1,135 @@
+"""The thread that draws the live line and raises hang alerts, from the run's own files.
+
+Under `stepwatch run` it lives in the launcher, and costs the job nothing.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from stepwatch._recorder import faults
+from stepwatch._recorder.flusher import start_thread
+from stepwatch._recorder.hot import core
+from stepwatch._recorder.session import Session
+
+if TYPE_CHECKING:
+    from stepwatch._analysis.live import LiveRun
+
+INTERVAL_S = 0.5
+_LONGEST_INTERVAL_S = 2.0
+_IDLE_FACTOR = 200  # it rests this many times as long as it worked
+_PATIENCE_S = 3.0
+_MANY_EPOCHS, _BRIEF_EPOCHS_EVERY_S = 50, 5.0
+
+
+class Monitor:
+    """Without `draws`, it only alerts. It reads the files only while `should_look()`."""
+
+    def __init__(
+        self,
+        folder: str,
+        launch: str,
+        draws: bool,
+        should_look: Callable[[], bool] = lambda: True,
+        only: str | None = None,
+    ) -> None:
+        from stepwatch._views import screens
+
+        self._folder, self._launch, self._only = folder, launch, only
+        self._draws, self._should_look = draws, should_look
+        self._screen = screens.screen() if draws else screens.Log()
+        self._live: LiveRun | None = None
+        self._epochs_told, self._told_at, self._is_hung = 0, -_BRIEF_EPOCHS_EVERY_S, False
+        self._fault: Exception | None = None
+        self._alarm, self._running = _thread.allocate_lock(), _thread.allocate_lock()
+        self._alarm.acquire()
+        self._running.acquire()
+
+    def start(self) -> None:
+        start_thread(self._run)
+
+    def stop(self) -> None:
+        """Tells of the last epochs, and gives the terminal back."""
+        with contextlib.suppress(RuntimeError):
+            self._alarm.release()
+        self._running.acquire(timeout=_PATIENCE_S)
+        self._draws = False
+        self._screen.close()
+        if self._fault is not None and faults.strict():
+            raise self._fault
+
+    def _run(self) -> None:
+        try:
+            rest, last_round = INTERVAL_S, False
+            while not last_round:
+                last_round = self._alarm.acquire(timeout=rest)
+                began = time.thread_time()
+                if (self._draws or not last_round) and (self._is_hung or self._should_look()):
+                    self._look()
+                rest = _IDLE_FACTOR * (time.thread_time() - began) if self._only else 0.0
+                rest = min(max(rest, INTERVAL_S), _LONGEST_INTERVAL_S)
+        except Exception as error:
+            self._fault = error
+            faults.warn_once("monitor", f"no more progress is shown: {faults.cause_of(error)}")
+        finally:
+            self._running.release()
+
+    def _look(self) -> None:
+        from stepwatch._analysis.live import LiveRun
+        from stepwatch._runfile.format import RunFileError
+        from stepwatch._views import live
+
+        if self._live is None:
+            self._live = LiveRun(self._folder, self._launch, self._only)
+        try:
+            now = self._live.refresh()
+        except RunFileError:  # the folder is gone, and the recorder has said so
+            return
+        if now is None or "step" not in now:
+            return
+        if now["hang"] and not self._is_hung:
+            self._screen.keep(live.alert(now))
+        elif self._is_hung and not now["hang"] and now["status"] == "running":
+            self._screen.keep(["stepwatch: the job is moving again"])
+        self._is_hung = bool(now["hang"])
+        if self._draws and now["rank"] == 0:
+            if epochs := self._epochs_to_tell(now):
+                self._screen.keep([live.epoch_line(now, epoch) for epoch in epochs])
+            if now["status"] == "running" and (now["step"] or now["epoch"]):
+                self._screen.show(lambda width: live.line(now, width))
+
+    def _epochs_to_tell(self, now: dict[str, Any]) -> list[dict[str, Any]]:
+        """Each of them, unless they are so many that their lines would be a flood."""
+        fresh = now["epochs_closed"] - self._epochs_told
+        epochs: list[dict[str, Any]] = now["closed_epochs"][-fresh:] if fresh > 0 else []
+        if epochs and max(now["epochs"] or 0, now["epochs_closed"]) > _MANY_EPOCHS:
+            too_soon = now["elapsed_s"] - self._told_at < _BRIEF_EPOCHS_EVERY_S
+            epochs = [] if too_soon and now["status"] == "running" else epochs[-1:]
+        if epochs:
+            self._epochs_told, self._told_at = now["epochs_closed"], now["elapsed_s"]
+        return epochs
+
+
+def monitor_of(run: Session, draws: bool) -> Monitor:
+    """For a run that the script opened itself. Until it has cause, it reads nothing."""
+    draws = draws and not run.flusher.writer.meta["rank"]
+    if draws:  # now, and not on a thread that races the script's own imports
+        import stepwatch._analysis.live
+        import stepwatch._views.live  # noqa: F401
+
+    def should_look() -> bool:
+        if run.fault is not None:
+            return False
+        # Any thread: one that goes on marking must not hide that another is stuck.
+        moves = [moved_at for _, moved_at in core.threads() if moved_at]
+        silent_s = (core.now() - min(moves, default=core.now())) / 1e9
+        return draws or silent_s > max(run.hang_after - _LONGEST_INTERVAL_S, INTERVAL_S)
+
+    invitation, path = run.invitation, run.flusher.writer.path
+    monitor = Monitor(invitation["folder"], invitation["launch"], draws, should_look, path)
+    monitor.start()
+    return monitor

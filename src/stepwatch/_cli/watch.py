@@ -1,0 +1,62 @@
+"""`stepwatch watch`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from stepwatch._runfile import folders
+
+_REFRESH_S = 1.0
+_PRINT_EVERY_S = 10.0
+
+
+@click.command()
+@click.argument("run", required=False)
+def watch(run: str | None) -> None:
+    """Follow a run from another terminal or host, until it ends.
+
+    RUN is a folder or a name, and defaults to the latest run.
+    """
+    from rich.console import Group
+    from rich.live import Live
+
+    from stepwatch._views import terminal
+    from stepwatch._views.watch import render
+
+    states, ascii_only = _follow(folders.resolve(run)), terminal.is_ascii_only(sys.stdout)
+    console = terminal.console_for(sys.stdout)
+    if console.is_terminal and not console.is_dumb_terminal and not ascii_only:
+        with Live(console=console, auto_refresh=False) as screen:
+            for now in states:
+                screen.update(Group(*render(now, ascii_only)), refresh=True)
+        return
+    shown_at, shown = 0.0, None
+    for now in states:
+        state = now["status"], bool(now.get("hang"))
+        if state != shown or time.monotonic() - shown_at >= _PRINT_EVERY_S:
+            if shown:
+                print()
+            terminal.write(render(now, ascii_only), sys.stdout)
+            shown_at, shown = time.monotonic(), state
+
+
+def _follow(path: str) -> Iterator[dict[str, Any]]:
+    from stepwatch._analysis.live import LiveRun
+    from stepwatch._runfile.reader import read_run
+
+    live = LiveRun(path, only=path if os.path.isfile(path) else None)
+    if (now := live.refresh()) is None:
+        read_run(path)  # it says what is wrong, unless the job is only starting
+    while True:
+        if now is not None:
+            yield now
+            if now["status"] != "running":
+                return
+        time.sleep(_REFRESH_S)
+        now = live.refresh()

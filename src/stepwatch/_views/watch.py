@@ -1,0 +1,79 @@
+"""The screen of `stepwatch watch`."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from stepwatch._analysis.process import phase_order
+from stepwatch._analysis.progress import Data
+from stepwatch._findings import hang
+from stepwatch._units import clock, duration, percent, three_digits
+from stepwatch._views import live, terminal, wording
+from stepwatch._views.wording import plain
+
+_MOST_PHASES, _MOST_EPOCHS = 8, 3
+
+
+def render(now: Data, ascii_only: bool) -> list[Text]:
+    title = Text.assemble(("stepwatch ", "dim"), (plain(now["name"]), "bold"), f": {now['status']}")
+    if "step" not in now:
+        return [title, Text("nothing was recorded")]
+    lines = [title]
+    if now["hang"]:
+        lines += terminal.wrapped(hang.message(now), "bold red")
+        lines += map(Text, wording.stack(now["hang"]["stack"][-6:]))
+    elif now["status"] == "killed":
+        lines += terminal.wrapped(wording.last_seen(now), "bold red")
+    facts = [(label, text) for label, text in _facts(now, ascii_only) if text]
+    lines += [Text.assemble((f"{label:<10}", "dim"), text) for label, text in facts]
+    lines += _shares(now, ascii_only)
+    return lines + [Text(live.epoch_line(now, e)) for e in now["closed_epochs"][-_MOST_EPOCHS:]]
+
+
+def _facts(now: Data, ascii_only: bool) -> list[tuple[str, str]]:
+    place = [f"step {live.out_of(now['step'], now['steps'])}"]
+    if now["epoch"]:
+        in_epoch = live.out_of(now["step_in_epoch"], now["steps_per_epoch"])
+        place.insert(0, f"epoch {live.out_of(now['epoch'], now['epochs'])} [{in_epoch}]")
+    times = [f"{clock(now['elapsed_s'])} elapsed"]
+    if now["status"] == "running":
+        place.append(live.doing(now) + (f" at {plain(now['where'])}" if now["where"] else ""))
+        if now["eta_s"] is not None:
+            times.append(f"{clock(now['eta_s'])} left {live.eta_range(now)}")
+        elif now["steps"] is None:
+            times.append("no ETA: the planned length is unknown")
+    rates, usage = [live.rate(now)], []
+    if now["samples_per_s"]:
+        rates.append(f"{three_digits(now['samples_per_s'])} {plain(now['unit'])}/s")
+    if now["cores"] is not None:
+        usage.append(f"CPU {now['cores']:.0%} of a core")
+    if now["memory_bytes"] is not None:
+        usage.append(f"memory {now['memory_bytes'] / 1e6:,.0f} MB")
+    return [
+        ("now", ", ".join(place)),
+        ("time", ", ".join(times)),
+        ("rate", ", ".join(rates)),
+        ("metrics", wording.metrics({"train": now["metrics"]})),
+        ("steps", _sparkline(now["recent_step_s"][-44:], ascii_only)),
+        ("process", ", ".join(usage)),
+    ]
+
+
+def _sparkline(seconds: list[float], ascii_only: bool) -> str:
+    if not seconds:
+        return ""
+    levels, top = "_.-=+*#@" if ascii_only else "▁▂▃▄▅▆▇█", max(seconds) or 1.0
+    spark = "".join(levels[round(value / top * (len(levels) - 1))] for value in seconds)
+    return f"{spark} {duration(min(seconds))} to {duration(max(seconds))}"
+
+
+def _shares(now: Data, ascii_only: bool) -> list[Text]:
+    spent = now["loop_time_s"]
+    total, largest = sum(spent.values()), sorted(spent, key=spent.get)[-_MOST_PHASES:]
+    return [
+        Text(f"{terminal.fit(plain(phase), 20)}{percent(spent[phase] / total):>5}  ").append(
+            terminal.bar(spent[phase] / total, 40, ascii_only), terminal.colour_of(phase)
+        )
+        for phase in sorted(largest, key=phase_order)
+        if total
+    ]
