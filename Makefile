@@ -23,6 +23,9 @@ bench: .venv/test-installed .venv-mxnet/installed
 	$(BIN)/python benchmarks/frameworks.py
 	$(BIN)/python benchmarks/storage.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/eta.py
+	$(BIN)/python benchmarks/whatif.py
+	$(BIN)/python benchmarks/verdicts.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

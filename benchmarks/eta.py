@@ -61,8 +61,12 @@ class Job:
         self.level = 0.99 * self.level + self.random.gauss(0, shape["wander"] * 0.141)
         pace = math.exp(self.level) * (shape["change"] or 1) ** (done > self.changes_at)
         self.sleep(pace, shape["noise"] or 0.05)
-        self.sleep(shape["warmup"] * (done == 0) + shape["start"] * self.length * (done % self.length == 0))
-        self.sleep(10 * (self.random.random() < shape["spikes"]) + 37 * shape["stall"] * (done % 37 == 36))
+        self.sleep(
+            shape["warmup"] * (done == 0) + shape["start"] * self.length * (done % self.length == 0)
+        )
+        self.sleep(
+            10 * (self.random.random() < shape["spikes"]) + 37 * shape["stall"] * (done % 37 == 36)
+        )
 
     def after(self, done):
         if self.shape["validation"] and done % round((self.shape["every"] or 1) * self.length) == 0:
@@ -92,7 +96,11 @@ class Job:
                 self.after(done)
         core.clock = None
         start = 10**12
-        return [(self.ns - at, *rest) for at, *rest in self.looks if at - start <= 0.9 * (self.ns - start)]
+        return [
+            (self.ns - at, *rest)
+            for at, *rest in self.looks
+            if at - start <= 0.9 * (self.ns - start)
+        ]
 
     def look(self, live, bars):
         session.current.flusher.flush()
@@ -104,7 +112,9 @@ class Job:
 
 def summary(looks):
     """The three median errors, and how often the range held the truth."""
-    errors = zip(*([abs(eta * 1e9 / left - 1) for eta in etas] for left, _, *etas in looks), strict=True)
+    errors = zip(
+        *([abs(eta * 1e9 / left - 1) for eta in etas] for left, _, *etas in looks), strict=True
+    )
     held = statistics.fmean(low <= left / 1e9 <= high for left, (low, high), *_ in looks)
     return *map(statistics.median, errors), held
 

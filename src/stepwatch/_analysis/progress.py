@@ -120,7 +120,7 @@ def live_figures(process: Process, history: History) -> Data:
         "samples_per_s": rate * float(sizes.mean()) if rate and (sizes >= 0).all() else None,
         "unit": str(plan_of(file).get("unit", "samples")),
         "metrics": history.latest,
-        "loop_time_s": history.spent,
+        "loop_time_s": {p: s for p, s in history.spent.items() if p != phases.SHUTDOWN},
         "recent_step_s": history.step_s[-60:].tolist(),
         "epochs_closed": history.epochs_closed,
         "closed_epochs": [_epoch(tally, file, history) for tally in history.closed],
