@@ -6,7 +6,9 @@ from support import Clock
 
 import stepwatch as sw
 from stepwatch._recorder import faults, session
+from stepwatch._recorder.collector import Pauses
 from stepwatch._recorder.hot import core
+from stepwatch._recorder.lines import LineSampler
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -28,7 +30,10 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def clock():
+def clock(monkeypatch):
+    # Samples and collections come by the real clock, so they would fall anywhere on this one.
+    monkeypatch.setattr(LineSampler, "sample_soon", lambda _, wait: wait(0.1))
+    monkeypatch.setattr(Pauses, "start", lambda _: None)
     core.clock = fake = Clock()
     yield fake
     core.clock = None

@@ -4,6 +4,8 @@ import re
 
 from support import ROOT, counts, latest, python, stepwatch, verdict
 
+import stepwatch as sw
+
 EXAMPLES = ROOT / "examples"
 
 
@@ -13,10 +15,14 @@ def fits_one_screen(output):
 
 
 def test_the_demo():
-    done = stepwatch("demo")
-    assert fits_one_screen(done.stdout)
-    assert (verdict(latest()), counts(latest())) == ("input-bound", (184, 184, 8 * 1437, 8))
-    assert latest()["epochs"][-1]["metrics"]["validation"]["accuracy"] > 0.9
+    shown, _, rest = stepwatch("demo").stdout.partition("\nThe fix ")
+    slow, fixed = sw.load("demo").to_dict(), sw.load("demo-fixed").to_dict()
+    assert fits_one_screen(shown)
+    assert re.search(r"at\s+demo_job.py:\d+\s+in\s+rotate", shown)
+    assert (verdict(slow), counts(slow)) == ("input-bound", (368, 368, 16 * 1437, 16))
+    assert re.search(r"predicted loop .*really took .* times faster", rest, re.S)
+    assert slow["epochs"][-1]["metrics"] == fixed["epochs"][-1]["metrics"]
+    assert slow["epochs"][-1]["metrics"]["validation"]["accuracy"] > 0.9
 
 
 def test_torch_digits():

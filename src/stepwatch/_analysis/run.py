@@ -8,11 +8,13 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from stepwatch._analysis import status
+from stepwatch._analysis import lines, loader, status
+from stepwatch._analysis.cycles import Cycles
 from stepwatch._analysis.history import History
 from stepwatch._analysis.process import Process, by_phase
 from stepwatch._analysis.progress import final_progress, progress_of
 from stepwatch._analysis.timeline import Timeline
+from stepwatch._analysis.whatif import Replay
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile import phases
 from stepwatch._runfile.phases import Path
@@ -149,8 +151,26 @@ class Run:
         if self.first is None:
             return {}
         loaders, numbers = self.first.file.notes.get("loader", []), self.first.loader_numbers
-        declared = (loader for loader in loaders if loader.get("declared"))
+        declared = (one for one in loaders if one.get("declared"))
         return next((one for one in loaders if one.get("number") in numbers), next(declared, {}))
+
+    @cached_property
+    def cycles(self) -> Cycles:
+        """Of the first rank, which must have steps."""
+        assert self.first is not None
+        return Cycles(self.first)
+
+    @cached_property
+    def training_workers(self) -> list[ProcessFile]:
+        return loader.training_workers(self.first, self.workers) if self.first else []
+
+    @cached_property
+    def worker_samples(self) -> list[lines.Samples]:
+        return lines.in_workers(self.training_workers)
+
+    @cached_property
+    def replay(self) -> Replay:
+        return Replay(self.cycles, self.training_workers, self.loader)
 
     def beside(self) -> dict[str, dict[str, float]]:
         """Seconds by phase of other threads, workers and processes, each kind summed."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwatch._analysis import extras, metrics, status
+from stepwatch._analysis import blame, extras, metrics, status, usage
 from stepwatch._analysis.process import Process, by_phase, phase_order
 from stepwatch._analysis.run import Run
 from stepwatch._runfile import phases
@@ -39,6 +39,8 @@ def summarize(run: Run) -> Data:
         "metrics": _finite(metrics.means(first.metrics, 0, first.timeline.last)) if first else {},
         "compiles": extras.compiles(first) if first else [],
         "device": extras.device(first) if first else None,
+        "lines": blame.table(run),
+        "system": usage.figures(first, run.workers) if first else None,
         "beside_s": run.beside(),
         "own_cost_s": run.own_cost_s,
         "progress": run.progress,

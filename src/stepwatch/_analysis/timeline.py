@@ -88,13 +88,14 @@ class Timeline:
         edges = np.flatnonzero(np.diff(within, prepend=False, append=False)).astype(np.int64)
         return edges[::2], edges[1::2]
 
-    def time_in(self, nodes: Flags, starts: Ints, ends: Ints) -> Ints:
+    def time_in(self, nodes: Flags, starts: Ints, ends: Ints, *, on_host: bool = False) -> Ints:
         """Nanoseconds spent in a set of nodes within each interval of records."""
         if not nodes.any():
             return np.zeros(len(starts), np.int64)
         at = np.flatnonzero(nodes[self.node[:-1]])
         total = np.zeros(len(at) + 1, np.int64)
-        np.cumsum(self.time[1:][at] - self.time[at], out=total[1:])
+        time = self.host_time if on_host else self.time
+        np.cumsum(time[1:][at] - time[at], out=total[1:])
         spent: Ints = total[np.searchsorted(at, ends)] - total[np.searchsorted(at, starts)]
         return spent
 

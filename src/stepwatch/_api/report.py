@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any
 
 from stepwatch._runfile import folders
 from stepwatch._runfile.format import RunFileError
 
 if TYPE_CHECKING:
+    from stepwatch._api.whatif import WhatIf
     from stepwatch._runfile.reader import RunFiles
 
 
@@ -22,7 +24,7 @@ class Report:
         from stepwatch._analysis.summary import summarize
         from stepwatch._findings import findings_of
 
-        run = Run(files)
+        self._run = run = Run(files)
         self._data = summarize(run) | {"findings": [asdict(found) for found in findings_of(run)]}
 
     def to_dict(self) -> dict[str, Any]:
@@ -30,6 +32,14 @@ class Report:
         import copy
 
         return copy.deepcopy(self._data)
+
+    def whatif(
+        self, *, workers: int | None = None, faster: Mapping[str, float] | None = None
+    ) -> WhatIf:
+        """Predicts the loop with so many loader workers, or with phases so many times as fast."""
+        from stepwatch._api.whatif import WhatIf
+
+        return WhatIf(self._run, workers, faster)
 
     def __repr__(self) -> str:
         from stepwatch._views import terminal

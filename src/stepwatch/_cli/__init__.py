@@ -11,6 +11,7 @@ from stepwatch._cli.demo import demo
 from stepwatch._cli.read import list_runs, report
 from stepwatch._cli.run import run
 from stepwatch._cli.watch import watch
+from stepwatch._cli.whatif import whatif
 from stepwatch._recorder import faults
 from stepwatch._runfile.format import RELEASE, RunFileError
 
@@ -18,7 +19,7 @@ BAD_CALL = 2
 
 
 @click.group(
-    commands=[run, demo, list_runs, report, watch],
+    commands=[run, demo, list_runs, report, watch, whatif],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

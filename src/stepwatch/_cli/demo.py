@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import importlib.util
+import runpy
 
 import click
 
 
 @click.command()
 def demo() -> None:
-    """Train a small network with a slow loader, and show its report."""
+    """Train a small network with a slow loader, predict a fix, and check the prediction."""
     if importlib.util.find_spec("sklearn") is None:
         raise click.UsageError("the demo needs scikit-learn's digits: pip install scikit-learn")
-    from stepwatch._cli import demo_job
-
-    demo_job.main()
+    # As a script, so that its lines count as a user's own.
+    runpy.run_module("stepwatch._cli.demo_job", run_name="__main__")

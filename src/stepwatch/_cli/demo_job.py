@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 
 import stepwatch as sw
+from stepwatch._api.report import Report
 
 Array = NDArray[Any]
+Augment = Callable[[Array, Array], Array]
 
-EPOCHS, BATCH_SIZE, HIDDEN, LEARNING_RATE = 8, 64, 512, 0.2
+EPOCHS, BATCH_SIZE, HIDDEN, LEARNING_RATE = 16, 64, 512, 0.2
 SIDE, CENTRE, MOST_TILT = 8, 3.5, 0.2
 
 
@@ -32,16 +35,32 @@ def rotate(image: Array, angle: float) -> Array:
     return rotated
 
 
+def rotate_each(images: Array, angles: Array) -> Array:
+    return np.stack(list(map(rotate, images, angles)))
+
+
+def rotate_all(images: Array, angles: Array) -> Array:
+    """The fix: the same pixels, for a whole batch at once."""
+    y, x = np.mgrid[:SIDE, :SIDE] - CENTRE
+    cos, sin = np.cos(angles)[:, None, None], np.sin(angles)[:, None, None]
+    rows = np.rint(CENTRE + y * cos - x * sin).astype(int)
+    columns = np.rint(CENTRE + y * sin + x * cos).astype(int)
+    inside = (rows >= 0) & (rows < SIDE) & (columns >= 0) & (columns < SIDE)
+    taken: Array = images[np.arange(len(images))[:, None, None], rows * inside, columns * inside]
+    return taken * inside
+
+
 class Loader:
-    def __init__(self, images: Array, labels: Array, random: np.random.Generator) -> None:
-        self.images, self.labels, self.random = images, labels, random
+    def __init__(self, images: Array, labels: Array, augment: Augment) -> None:
+        self.images, self.labels, self.augment = images, labels, augment
+        self.random = np.random.default_rng(1)
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
         order = self.random.permutation(len(self.images))
         for first in range(0, len(order), BATCH_SIZE):
             chosen = order[first : first + BATCH_SIZE]
             angles = self.random.uniform(-MOST_TILT, MOST_TILT, len(chosen))
-            images = np.stack(list(map(rotate, self.images[chosen], angles)))
+            images = self.augment(self.images[chosen], angles)
             yield images.reshape(len(chosen), -1), self.labels[chosen]
 
 
@@ -69,17 +88,51 @@ class Network:
         return float(-np.log(chances[np.arange(len(labels)), labels]).mean())
 
 
-def main() -> None:
-    digits, random = load_digits(), np.random.default_rng(0)
-    order = random.permutation(len(digits.images))
-    images, labels = digits.images[order] / 16, digits.target[order]
-    split = len(images) * 4 // 5
-    loader, network = Loader(images[:split], labels[:split], random), Network(random)
-    held_out = [(images[split:].reshape(-1, SIDE * SIDE), labels[split:])]
-    with sw.record("demo", quiet=True) as run:
+def train(name: str, loader: Loader, held_out: tuple[Array, Array]) -> Report:
+    network = Network(np.random.default_rng(0))
+    with sw.record(name, quiet=True) as run:
         for _ in sw.epochs(EPOCHS):
             for inputs, targets in sw.steps(loader):
                 sw.log(loss=network.learn(inputs, targets))
-            for inputs, targets in sw.steps(held_out, "validation"):
+            for inputs, targets in sw.steps([held_out], "validation"):
                 sw.log(accuracy=(network.forward(inputs)[1].argmax(axis=1) == targets).mean())
-    run.report()._show(sys.stdout)
+    return run.report()
+
+
+def seconds_for_a_pass(loader: Loader) -> float:
+    start = time.perf_counter()
+    list(loader)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    digits = load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.images))
+    images, labels = digits.images[order] / 16, digits.target[order]
+    split = len(images) * 4 // 5
+    held_out = images[split:].reshape(-1, SIDE * SIDE), labels[split:]
+
+    def loader(augment: Augment) -> Loader:
+        return Loader(images[:split], labels[:split], augment)
+
+    slow = train("demo", loader(rotate_each), held_out)
+    slow._show(sys.stdout)
+    trials = [[seconds_for_a_pass(loader(a)) for a in (rotate_each, rotate_all)] for _ in range(5)]
+    factor = float(np.median([each / at_once for each, at_once in trials]))
+    print(
+        f"\nThe fix rotates a whole batch at once. Its loader alone is {factor:.1f} times as fast."
+    )
+    print(f"\n$ stepwatch whatif demo --faster data={factor:.1f}")
+    print(slow.whatif(faster={"data": round(factor, 1)}))
+
+    before, after = slow.to_dict(), train("demo-fixed", loader(rotate_all), held_out).to_dict()
+    old, new = (run["epochs"][-1]["metrics"]["validation"]["accuracy"] for run in (before, after))
+    print(
+        f"\nThe fixed version really took {after['loop_s'] * 1000:.0f} ms: "
+        f"{before['loop_s'] / after['loop_s']:.1f} times faster.\n"
+        f"Its accuracy is {new:.3f}, against {old:.3f} before. See `stepwatch report demo-fixed`."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import _thread
 import contextlib
-import sys
 from _queue import SimpleQueue
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch._recorder import session
+from stepwatch._recorder import gil, session
 from stepwatch._recorder.flusher import start_thread
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
 
-# To note a time the thread needs the GIL, which busy Python code keeps for one switch interval.
-_SWITCH_INTERVAL_S = 0.0002
-_SHORT_LAG_NS = 400_000  # can't be told from that delay, and costs as much to watch
+_SHORT_LAG_NS = 400_000  # can't be told from the wait for the GIL, and costs as much to watch
 _SKIPPED_WHILE_SHORT = 15
 _MOST_WAITING = 10_000
 _PATIENCE_S = 1.0
@@ -29,8 +26,7 @@ class Waiter:
         self.last_done = 0
         self._jobs: SimpleQueue[Wait | None] = SimpleQueue()
         self._short_lags = self._to_skip = 0
-        self._switch_interval = sys.getswitchinterval()
-        sys.setswitchinterval(min(self._switch_interval, _SWITCH_INTERVAL_S))
+        gil.shorten_turns("waiter")
         start_thread(self._run)
 
     def watch(self, wait: Wait) -> None:
@@ -57,7 +53,7 @@ class Waiter:
         self.restore()
 
     def restore(self) -> None:
-        sys.setswitchinterval(self._switch_interval)
+        gil.restore_turns("waiter")
 
     def _note_lag(self, wait: Wait, issued: int, track: int) -> None:
         wait()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif import Change
+from stepwatch._findings import gain
 from stepwatch._findings.finding import Finding, severity, share_of_loop
 from stepwatch._runfile import phases
 
@@ -19,4 +21,7 @@ def find(run: Run) -> Iterator[Finding]:
             severity=level,
             message=f"Checkpoint-heavy ({level}): saving takes {share_of_loop(run, cost)}.",
             advice="Save less often, to a faster disk, or from a background thread.",
+            prediction=gain.priced(
+                run, "Saving half as often", Change(faster={phases.CHECKPOINT: 2})
+            ),
         )

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from stepwatch._analysis.lines import Line
 from stepwatch._analysis.run import Run
 from stepwatch._runfile import phases
 from stepwatch._units import duration, percent
@@ -22,6 +25,13 @@ class Finding:
     where: str | None = None
     message: str
     advice: str
+    prediction: dict[str, Any] | None = None
+    step: int | None = None  # at which it began
+    period_steps: int | None = None
+    limited_by: str | None = None
+
+
+Explained = Mapping[str, float]  # seconds of each phase that a more specific finding has priced
 
 
 def active_loop_s(run: Run) -> float:
@@ -38,3 +48,11 @@ def severity(run: Run, cost_s: float) -> str | None:
 
 def share_of_loop(run: Run, seconds: float) -> str:
     return f"{percent(seconds / active_loop_s(run))} of the loop ({duration(seconds)})"
+
+
+def at(line: Line | None) -> str:
+    return f", at {line}" if line else ""
+
+
+def where(line: Line | None) -> str | None:
+    return line.where if line else None

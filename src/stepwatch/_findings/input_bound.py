@@ -4,29 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from statistics import fmean
+from typing import Any
 
+from stepwatch._analysis import blame, lines, loader, usage
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.run import Run
-from stepwatch._findings.finding import Finding, severity, share_of_loop
+from stepwatch._analysis.whatif import Change, Replay
+from stepwatch._findings import gain
+from stepwatch._findings.finding import Explained, Finding, severity, share_of_loop, where
 from stepwatch._runfile import phases
-from stepwatch._units import duration
+from stepwatch._units import duration, percent, three_digits
+
+_WORKER_COUNTS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_AS_GOOD = 1.04
 
 
-def find(run: Run) -> Iterator[Finding]:
+def find(run: Run, explained: Explained) -> Iterator[Finding]:
     waited = run.loop_time_s.get(phases.DATA, 0.0)
     # The very first batches come once, however long the job is: no fix saves that wait.
     cost = waited - fmean(_warmup_excess(process) for process in run.ranks.values())
-    if run.first and severity(run, cost):
-        level = severity(run, waited)
-        per_step = duration(waited / run.first.steps.fused.sum())
+    cost -= explained.get(phases.DATA, 0.0)
+    if severity(run, cost):
+        level = severity(run, cost if phases.DATA in explained else waited)
+        per_step = duration(waited / run.cycles.process.steps.fused.sum())
+        line, (limit, evidence) = lines.culprit(blame.samples_of(run, phases.DATA)), _limit(run)
+        if line:
+            whose = "the workers' time" if run.training_workers else "it"
+            evidence = f" {percent(line.share)} of {whose} is at {line}.{evidence}"
+        advice, prediction = _fix(run, limit, cost)
         yield Finding(
             kind="input-bound",
             phase=phases.DATA,
             cost_s=cost,
             severity=level,
+            where=where(line),
+            limited_by=limit,
             message=f"Input-bound ({level}): data wait takes "
-            f"{share_of_loop(run, waited)}, {per_step} a step.",
-            advice=_advice(run, run.first),
+            f"{share_of_loop(run, waited)}, {per_step} a step.{evidence}",
+            advice=advice + _about_the_model(run),
+            prediction=prediction,
         )
 
 
@@ -38,14 +54,53 @@ def _warmup_excess(process: Process) -> float:
     return max(0.0, float(warm.sum() - len(warm) * waits[process.steady].mean()))
 
 
-def _advice(run: Run, process: Process) -> str:
-    workers = run.loader.get("num_workers")
-    if workers is None:
-        return "Prepare batches ahead in other processes, or cache the per-sample work."
-    if workers == 0:
-        return "The loader has num_workers=0: give it workers, or make each sample cheaper."
-    waits = process.per_step(process.timeline.booked_to(phases.DATA))[process.steady]
-    at_starts = waits[process.steps.opens_pass[process.steady]].sum()
-    if at_starts > waits.sum() / 2 and not run.loader.get("persistent_workers"):
-        return "Most of the wait is workers starting in each epoch: set persistent_workers=True."
-    return f"num_workers={workers} doesn't keep up: make samples cheaper, or add workers."
+def _limit(run: Run) -> tuple[str | None, str]:
+    making = run.replay.making
+    if making is None or making.cpu_share is None:
+        return None, ""
+    if making.cpu_share >= loader.BUSY:
+        return "cpu", " Loading is limited by CPU."
+    reads = usage.figures(run.cycles.process, run.training_workers)["disk_read_bytes_per_s"] or 0
+    what = f"the disk ({three_digits(reads / 1e6)} MB/s)" if reads > 1e6 else "storage or the like"
+    return "storage", f" Loading waits for {what} {percent(1 - making.cpu_share)} of its time."
+
+
+def _fix(run: Run, limit: str | None, cost: float) -> tuple[str, dict[str, Any]]:
+    replay = run.replay
+    cheaper = "cache it on a local disk" if limit == "storage" else "make each sample cheaper"
+    if (better := _better_workers(replay)) is not None:
+        advice = f"The loader has num_workers={replay.workers}: add workers, or {cheaper}."
+        if better < (replay.workers or 0):
+            advice = f"The loader has num_workers={replay.workers}, which cost more than they save."
+        return advice, gain.priced(run, f"num_workers={better}", Change(workers=better))
+    if replay.workers is None:
+        advice = f"Prepare batches ahead in other processes, or {cheaper}."
+    elif replay.making is None:
+        advice = f"num_workers={replay.workers} doesn't keep up: {cheaper}, or try more workers."
+    elif replay.making.seconds.mean() < replay.hand_over_s:
+        advice = "Handing a batch over costs more than making it: use fewer, larger batches."
+    else:
+        advice = f"More workers won't help on {replay.cores:.3g} cores: {cheaper}."
+    if replay.making is None:
+        loop_s = run.cycles.process.loop_s or cost
+        return advice, gain.bounded("With no wait", loop_s, cost, "the loader can't be seen into")
+    return advice, gain.priced(run, "Loading twice as fast", Change(faster={phases.DATA: 2}))
+
+
+def _better_workers(replay: Replay) -> int | None:
+    """The fewest that are as good as any that the cores can feed."""
+    if replay.workers is None or replay.making is None:
+        return None
+    most = max(1, replay.cores * min(2, 1.1 / max(replay.making.cores_each, 0.1)))
+    counts = [replay.workers, *(n for n in _WORKER_COUNTS if n <= most and n != replay.workers)]
+    seconds = {count: replay.best_guess(Change(workers=count)) for count in counts}
+    best = next(count for count in counts if seconds[count] <= _AS_GOOD * min(seconds.values()))
+    return None if best == replay.workers else best
+
+
+def _about_the_model(run: Run) -> str:
+    if not run.training_workers or not run.loop_time_s.keys() & set(phases.MODEL_WORK):
+        return ""
+    predicted = run.replay.predict(Change(faster={phases.COMPUTE: 2}))
+    is_no_use = not predicted.bound and predicted.speedup < _AS_GOOD
+    return " A faster model would gain nothing." * is_no_use

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif import Change
+from stepwatch._findings import gain
 from stepwatch._findings.finding import Finding, severity, share_of_loop
 from stepwatch._runfile import phases
 from stepwatch._units import percent
@@ -27,6 +29,9 @@ def find(run: Run) -> Iterator[Finding]:
             severity=level,
             message=message + ".",
             advice=advice,
+            prediction=gain.priced(
+                run, "Validating half as much", Change(faster={phases.VALIDATION: 2})
+            ),
         )
 
 

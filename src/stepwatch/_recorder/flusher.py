@@ -1,4 +1,4 @@
-"""The background thread, which moves the buffer to the run file."""
+"""The background thread, which takes the samples and moves the buffer to the run file."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from stepwatch._recorder import names, samples
+from stepwatch._recorder import names, usage
+from stepwatch._recorder.collector import Pauses
 from stepwatch._recorder.hot import OFF, ON, Core, Probe, Span, core
+from stepwatch._recorder.lines import LineSampler
+from stepwatch._recorder.stacks import Stacks
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.writer import Writer
 
@@ -44,7 +47,7 @@ class Flusher:
         self._records = self._record_cost = self._thread_cost = 0
         self._tree_size = (0, 1)
         self._tree_repeats = 0
-        self._stacks = samples.Stacks()
+        self._stacks, self._lines, self._pauses = Stacks(), LineSampler(), Pauses()
         self._stopping = self._abandoned = False
         self._flushing = _thread.allocate_lock()
         self._alarm = _thread.allocate_lock()
@@ -54,6 +57,12 @@ class Flusher:
         self.started = True
         self._running.acquire()
         start_thread(self._run)
+        self._pauses.start()
+
+    def take_last_samples(self) -> None:
+        if self.started:
+            self._pauses.record()
+            usage.record()
 
     def hurry(self) -> None:
         with contextlib.suppress(RuntimeError):  # the alarm has rung already
@@ -62,6 +71,7 @@ class Flusher:
     def stop(self) -> bool:
         """Writes what is left. False if the disk didn't take it in time."""
         self._stopping = True
+        self._pauses.stop()
         if not self.started:
             return True
         self.hurry()
@@ -71,9 +81,10 @@ class Flusher:
     def _run(self) -> None:
         try:
             self._record_cost = _cost_of_a_record()
+            self.notes.append(("process", {"cores": usage.cores()}))
             last_round = False
             while not last_round:
-                self._alarm.acquire(timeout=INTERVAL_S)
+                self._rest()
                 last_round = self._stopping
                 for chore in self.chores:
                     chore()
@@ -86,17 +97,30 @@ class Flusher:
         finally:
             self._running.release()
 
+    def _rest(self) -> None:
+        def wait(seconds: float) -> bool:
+            return self._alarm.acquire(timeout=seconds)
+
+        until = time.monotonic() + INTERVAL_S
+        while (left := until - time.monotonic()) > 0:
+            if self._lines.sample_soon(wait) if self._has_cause_to_write() else wait(left):
+                return
+
+    def _has_cause_to_write(self) -> bool:
+        return bool(self.eager or core.seen & names.TRAINS_OR_LOADS)
+
     def flush(self) -> None:
         with self._flushing:
             # Once abandoned, the buffer may hold the records of the next run.
-            if self._abandoned or not (self.eager or core.seen & names.TRAINS_OR_LOADS):
+            if self._abandoned or not self._has_cause_to_write():
                 return
             # Notes first: whoever reads that the run ended must have all its records.
             notes = [self.notes.popleft() for _ in range(len(self.notes))]
             notes += self._stacks.changes()
+            self._pauses.record()
             records = self._take_records()
-            samples.note_usage()
-            tree = self._tree()
+            usage.record()
+            tree = self._tree() + self._lines.new_sites()
             self.writer.append(
                 (fmt.json_chunk(fmt.NOTES, tree) if tree else b"")
                 + records

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from stepwatch._recorder import session
@@ -21,11 +22,20 @@ def number_of(loader: object, *, declared: bool = False) -> int:
     if (length := length_of(loader)) is not None:
         settings["length"] = length
     settings["declared"] = declared
+    if "num_workers" in settings:
+        settings["forks"] = _forks(getattr(loader, "multiprocessing_context", None))
     key = (type(loader).__name__, *settings.items())
     if key not in _numbers and len(_numbers) < _MOST:
         _numbers[key] = len(_numbers) + 1
         session.note("loader", number=_numbers[key], type=key[0], **settings)
     return _numbers.get(key, 0)
+
+
+def _forks(context: Any) -> bool:
+    """Whether workers start as copies. Otherwise each imports the script anew."""
+    context = context or sys.modules.get("multiprocessing")
+    method = context.get_start_method(allow_none=True) if context else None
+    return method == "fork" if method else sys.platform == "linux" and sys.version_info < (3, 14)
 
 
 def length_of(loader: Any) -> int | None:

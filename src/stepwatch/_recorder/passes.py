@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch._recorder import epoch_log, loaders, names, session
+from stepwatch._recorder import epoch_log, loaders, names, session, usage
 from stepwatch._recorder.hot import ON, Span, core
 from stepwatch._recorder.marks import Validation
 from stepwatch._recorder.sizes import batch_size
@@ -16,6 +17,7 @@ from stepwatch._runfile import ops, phases
 _WAIT = Span(core, names.number(phases.DATA, names.BLOCK), names.BY_HAND | names.DATA, names.DATA)
 _VALIDATION = Validation(names.BLOCK)
 _SAME_STEP_NS = 100_000_000  # an iterator that is made earlier than this is not part of a step
+_SLOW_WAIT_NS = 200_000  # a faster source isn't worth two readings of the CPU clock
 
 # A validation that was left by `break` stays open while its iterator lives. Training closes it.
 _open_validations: dict[int, weakref.ref[Pass]] = {}
@@ -143,6 +145,8 @@ class Pass:
         just_opened = self._opened_at and began - self._opened_at < _SAME_STEP_NS
         self._opened_at = 0
         timed = self._start_step(False, ops.MOVE if just_opened else ops.STEP)
+        is_slow = timed and feed.waited > feed.batches * _SLOW_WAIT_NS
+        cpu = time.thread_time_ns() if is_slow else 0
         try:
             try:
                 batch = self._next()
@@ -161,6 +165,8 @@ class Pass:
         feed.batches += 1
         tally.given += 1
         if timed:
+            if is_slow:
+                usage.batch_made(began, time.thread_time_ns() - cpu)
             _WAIT.leave()
             core.mark(ops.STEP_BATCH, ops.BY_HAND, feed.size_of(batch))
         return batch

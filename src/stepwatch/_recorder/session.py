@@ -98,6 +98,8 @@ class Session:
             for close in on_close:
                 with faults.guard("the end of the run may be incomplete"):
                     close(status)
+            with faults.guard("the end of the run may be incomplete"):
+                self.flusher.take_last_samples()
         finally:
             core.state, current = OFF, None
             hot.unobserve()

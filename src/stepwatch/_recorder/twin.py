@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import gc
+import os
+import sys
 import time
 from _thread import RLock, get_ident
 from collections import defaultdict
 from collections.abc import Callable
-from types import MethodType
+from types import CodeType, FrameType, MethodType
 from typing import Any, TypeVar
 
 from stepwatch._recorder.frames import hide_own_frames
@@ -15,9 +18,11 @@ from stepwatch._runfile.format import ASIDE, Row, pack_rows
 OFF, ON, ARMED = 0, 1, 2
 MAX_DEPTH, MAX_NODES, MAX_NAMES, MAX_TRACKS = 64, 8192, 4096, 1024
 PRESSURE = 1 << 16
+MAX_FRAMES = 128
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Observer = Callable[[int, int, int], None]
+Frame = tuple[CodeType, int | None, dict[str, Any]]  # code, line and globals
 
 
 class _Track:
@@ -287,3 +292,40 @@ def identify(low: Callable[[], bool], high: str, subject: object, /) -> int:
     """An object's identity times 4, plus 2 unless its attribute `high` is False, plus `low()`."""
     high_bit = getattr(subject, high, True) is not False
     return (id(subject) & 0xFFFFFFFF) << 2 | high_bit << 1 | (low() is True)
+
+
+_collection_is_held: list[bool] = []
+
+
+def stacks_of(threads: list[int], /) -> list[list[Frame]]:
+    """Innermost first; empty for a thread that has ended.
+
+    Before Python 3.12, making a frame object can set off a collection, during which that frame
+    may return: the object then points at freed memory. So collection is off meanwhile.
+    """
+    if sys.version_info < (3, 12) and gc.isenabled():
+        _collection_is_held.append(True)
+        gc.disable()
+    try:
+        frames = sys._current_frames()
+        return [_stack_of(frames.get(thread)) for thread in threads]
+    finally:
+        _resume_collection()
+
+
+def _stack_of(frame: FrameType | None) -> list[Frame]:
+    stack: list[Frame] = []
+    while frame is not None and len(stack) < MAX_FRAMES:
+        stack.append((frame.f_code, frame.f_lineno, frame.f_globals))
+        frame = frame.f_back
+    return stack
+
+
+def _resume_collection() -> None:
+    if _collection_is_held:
+        gc.enable()
+        _collection_is_held.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_collection)

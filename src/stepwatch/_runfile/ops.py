@@ -36,6 +36,13 @@ SAMPLES = 25  # value: the size of a batch that came from no loader
 TOKENS = 26  # value: how many the step in hand has
 CPU_TIME = 27  # value: the process's, in milliseconds so far
 MEMORY = 28  # value: resident mebibytes
+DISK_READ = 29  # value: kibibytes so far
+RUN_DELAY = 30  # value: milliseconds so far in which the main thread waited for a core
+# subject: the track times 65536, plus a site
+# value: twice the milliseconds that the sample stands for, plus 1 if Python code held the GIL
+LINE = 31
+GC_PAUSE = 32  # value: microseconds, which end at the record's time
+LOADED = 33  # a batch is made. subject: microseconds of wall time; value: of CPU time
 
 WITH_GRAD = 1
 TRAIN_MODE = 2

@@ -23,13 +23,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def render(report: Data) -> str:
     blocks = [f"## {escape(report['name'])}", wording.headline(report).capitalize() + "."]
     for finding in report["findings"]:
-        blocks.append(f"**{escape(finding['message'])}** {finding['advice']}")
+        blocks.append(f"**{escape(finding['message'])}** {escape(wording.advice(finding))}")
     if hang := report["progress"]["hang"]:
         blocks.append("\n".join("  " + line for line in wording.stack(hang["stack"])))
     if report["phases"]:
         rows = (_phase_row(report, row) for row in report["phases"])
         blocks.append(table(("Phase", "Total", "Own", "Of the loop"), rows))
-    facts = wording.facts(report)
+    if report["lines"]:
+        blocks.append(
+            table(("Line", "Seen in", "Time", "Samples"), map(_line_row, report["lines"]))
+        )
+    facts = [fact for fact in wording.facts(report) if fact[0] != "lines"]
     if report["train"]["batch_s"] is not None:
         facts.append(("per batch", f"{duration(report['train']['batch_s'])} over the run"))
     facts += [("note", note) for note in report["notes"]]
@@ -48,6 +52,12 @@ def _phase_row(report: Data, row: Data) -> list[str]:
         duration(row["own_s"]),
         "" if share is None else percent(share),
     ]
+
+
+def _line_row(row: Data) -> list[str]:
+    seen_in = row["phase"] if row["source"] == "loop" else row["source"]
+    line = f"{row['where']} in {row['function']}"
+    return [escape(line), escape(seen_in), duration(row["time_s"]), f"{row['samples']:,}"]
 
 
 def _epochs(report: Data) -> str:

@@ -22,7 +22,7 @@ def _write(text: str) -> None:
     with contextlib.suppress(Exception):
         stream: Any = sys.stderr
         if stream is sys.__stderr__:
-            os.write(2, text.encode(stream.encoding or "ascii", "replace"))
+            os.write(2, text.encode(getattr(stream, "encoding", None) or "ascii", "replace"))
         else:
             stream.write(text)
             stream.flush()

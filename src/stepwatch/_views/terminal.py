@@ -88,6 +88,11 @@ def render(report: Data, ascii_only: bool) -> list[Text]:
     name = fit(plain(report["name"]), WIDTH - len("stepwatch : ") - len(state)).rstrip()
     top = [Text.assemble(("stepwatch ", "dim"), (name, "bold"), f": {state}"), *_findings(report)]
     bottom = _facts(report) + _notes(report["notes"])
+    # On a crowded screen, the lines that matter least give way to the tree.
+    needed = len(top) + 2 + min(len(report["phases"]), _FEWEST_TREE_ROWS)
+    for label in ("system", "workers", "threads", "lines"):
+        if needed + len(bottom) > HEIGHT:
+            bottom = [line for line in bottom if not line.plain.startswith(f"{label:<{_LABEL}}")]
     room = max(_FEWEST_TREE_ROWS, HEIGHT - len(top) - len(bottom) - 2)
     return [*top, *_tree(report, room, ascii_only), *bottom]
 
@@ -108,7 +113,9 @@ def wrapped(text: str, style: str = "", first: str = "", rest: str = "") -> list
 def _findings(report: Data) -> list[Text]:
     verdict, *others = report["findings"]
     style = {"severe": "bold red", "moderate": "bold yellow"}.get(verdict["severity"], "bold")
-    lines = wrapped(verdict["message"], style) + wrapped(verdict["advice"], first="  ", rest="  ")
+    lines = wrapped(verdict["message"], style) + wrapped(
+        wording.advice(verdict), first="  ", rest="  "
+    )
     if hang := report["progress"]["hang"]:
         lines += map(Text, wording.stack(hang["stack"][-8:]))
     for finding in others[:2]:

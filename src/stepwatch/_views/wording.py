@@ -49,10 +49,14 @@ def facts(report: Data) -> list[tuple[str, str]]:
     if means := (last_epoch or report)["metrics"]:
         scope = f"epoch {last_epoch['number']}" if last_epoch else "whole run"
         lines.append(("metrics", f"{metrics(means)} ({scope})"))
+    if told := _lines(report):
+        lines.append(("lines", told))
     if report["compiles"]:
         lines.append(("compiled", _compiles(report["compiles"])))
     if report["device"]:
         lines.append(("device", _device(report["device"])))
+    if report["system"] and (used := _system(report["system"])):
+        lines.append(("system", used))
     for kind, spent in report["beside_s"].items():
         longest = sorted(spent.items(), key=lambda item: -item[1])[:3]
         parts = ", ".join(f"{plain(phase)} {duration(seconds)}" for phase, seconds in longest)
@@ -61,6 +65,36 @@ def facts(report: Data) -> list[tuple[str, str]]:
         share = percent(report["own_cost_s"] / report["wall_s"])
         lines.append(("own cost", f"about {duration(report['own_cost_s'])}, {share} of the run"))
     return lines
+
+
+def advice(finding: Data) -> str:
+    predicted = finding["prediction"]
+    return f"{finding['advice']} {predicted['message']}" if predicted else str(finding["advice"])
+
+
+def _lines(report: Data) -> str:
+    """Those that matter, and that the verdict doesn't name already."""
+    told, parts = {report["findings"][0]["where"]}, []
+    for row in report["lines"]:
+        if row["where"] not in told and row["time_s"] >= 0.03 * report["loop_s"]:
+            told.add(row["where"])
+            where = row["phase"] if row["source"] == "loop" else row["source"]
+            parts.append(plain(f"{row['where']} {duration(row['time_s'])} ({where})"))
+    return ", ".join(parts[:2])
+
+
+def _system(used: Data) -> str:
+    parts = []
+    if used["cores_used"] is not None and used["cores"]:
+        cores = used["cores_used"] + (used["workers_cores_used"] or 0.0)
+        parts.append(f"{cores:.1f} of {used['cores']:.3g} cores")
+    if used["peak_memory_bytes"]:
+        parts.append(f"memory {used['peak_memory_bytes'] / 1e6:,.0f} MB")
+    if used["disk_read_bytes_per_s"] is not None:
+        parts.append(f"disk reads {used['disk_read_bytes_per_s'] / 1e6:,.1f} MB/s")
+    if used["gc_s"]:
+        parts.append(f"GC {duration(used['gc_s'])}")
+    return ", ".join(parts)
 
 
 def _place(progress: Data) -> str:

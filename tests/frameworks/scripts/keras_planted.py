@@ -49,6 +49,10 @@ class Model(keras.Sequential):
         with own("checkpoint"):
             super().save_weights(*args, **kwargs)
 
+    def evaluate(self, *args, **kwargs):
+        with own("validation"):
+            return super().evaluate(*args, **kwargs)
+
 
 class Clock(keras.callbacks.Callback):
     """Waits for each step, so that loading and computing can't overlap."""
@@ -62,11 +66,7 @@ class Clock(keras.callbacks.Callback):
         self.began = time.perf_counter()
 
     def on_test_begin(self, logs=None):
-        self.began = time.perf_counter()
         time.sleep(0.2)
-
-    def on_test_end(self, logs=None):
-        planted.time_s["validation"] += time.perf_counter() - self.began
 
 
 def batch(index):

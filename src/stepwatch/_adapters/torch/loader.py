@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import time
 from typing import Any
 
 from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Function, Patches, timed, wrapper
-from stepwatch._recorder import session
+from stepwatch._recorder import session, usage
+from stepwatch._recorder.hot import core
 from stepwatch._runfile import phases
 
 
@@ -20,7 +22,7 @@ def attach(patches: Patches, torch: Any) -> None:
         patches.wrap(
             torch,
             f"utils.data._utils.fetch.{fetcher}.fetch",
-            functools.partial(_time_in_worker, torch.utils.data.get_worker_info),
+            functools.partial(_time_making, torch.utils.data.get_worker_info),
             None,
         )
 
@@ -52,16 +54,19 @@ def _count_indices(next_index: Function) -> Function:
     return _next_index
 
 
-def _time_in_worker(worker_info: Function, fetch: Function) -> Function:
+def _time_making(worker_info: Function, fetch: Function) -> Function:
     timed_fetch = timed(spans.LOAD, fetch)
 
     @wrapper(fetch)
     def fetch_anywhere(fetcher: Any, indices: Any) -> Any:
         worker = worker_info()
-        if worker is None:
-            return fetch(fetcher, indices)
-        if (run := session.current) and run.first_time("worker"):
+        if worker is not None and (run := session.current) and run.first_time("worker"):
             run.become_a_worker(worker.id)
-        return timed_fetch(fetcher, indices)
+        # A worker's helper threads work for its batches; the trainer's don't.
+        cpu_clock = time.thread_time_ns if worker is None else time.process_time_ns
+        began, cpu = core.now(), cpu_clock()
+        batch = (fetch if worker is None else timed_fetch)(fetcher, indices)
+        usage.batch_made(began, cpu_clock() - cpu)
+        return batch
 
     return fetch_anywhere

@@ -1,0 +1,69 @@
+"""`Report.whatif`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from stepwatch._analysis.run import Run
+from stepwatch._analysis.summary import SCHEMA
+from stepwatch._analysis.whatif import Change
+from stepwatch._findings import too_little_data
+from stepwatch._recorder import checks
+from stepwatch._runfile import phases
+from stepwatch._views import whatif as view
+
+_MOST_WORKERS = 1024
+
+
+class WhatIf:
+    """The loop's predicted time after a change."""
+
+    def __init__(self, run: Run, workers: int | None, faster: Mapping[str, float] | None) -> None:
+        change = Change(checks.optional_count("workers", workers), _checked(faster or {}))
+        if change.workers is None and not change.faster:
+            raise ValueError("whatif needs a change: a number of workers, or a faster phase")
+        if (change.workers or 0) > _MOST_WORKERS:
+            raise ValueError(f"workers must be at most {_MOST_WORKERS}, not {workers}")
+        for doubt in too_little_data.find(run):
+            raise ValueError(f"there is no prediction. {doubt.message}")
+        _check_phases(run, change)
+        self._data = {
+            "schema": SCHEMA,
+            "name": run.name,
+            "workers": change.workers,
+            "faster": dict(change.faster),
+            **run.replay.predict(change).to_dict(),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `stepwatch whatif --json` prints."""
+        import copy
+
+        return copy.deepcopy(self._data)
+
+    def __repr__(self) -> str:
+        return view.render(self._data)
+
+
+def _checked(faster: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(faster, Mapping):
+        raise TypeError(f'faster must be a dict such as {{"forward": 2}}, not {faster!r}')
+    for phase, factor in faster.items():
+        if not (hasattr(factor, "__float__") and 0 < float(factor) < math.inf):
+            raise ValueError(f"the factor for {phase} must be a positive number, not {factor!r}")
+    return {phase: float(factor) for phase, factor in faster.items()}
+
+
+def _check_phases(run: Run, change: Change) -> None:
+    known = {
+        name: None for path in run.cycles.process.loop_own_times for name in path or [phases.OTHER]
+    }
+    if known.keys() & set(phases.MODEL_WORK):
+        known[phases.COMPUTE] = None
+    for phase in change.faster:
+        if phase not in known:
+            raise ValueError(f"this run's loop has no phase {phase!r}: it has {', '.join(known)}")
+    if change.workers is not None and phases.DATA not in known:
+        raise ValueError("no loader was seen in this run: wrap yours in `stepwatch.steps`")

@@ -1,0 +1,52 @@
+"""`stepwatch whatif`."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+import click
+
+from stepwatch._api.report import load
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option("--workers", type=click.IntRange(min=0), metavar="N", help="The loader's workers.")
+@click.option(
+    "--faster",
+    multiple=True,
+    metavar="PHASE=FACTOR",
+    help="A phase that is so many times as fast. May be repeated.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def whatif(run: str | None, workers: int | None, faster: tuple[str, ...], as_json: bool) -> None:
+    """Predict what a change would gain.
+
+    RUN is a folder or a name, and defaults to the latest run.
+    """
+    from stepwatch._views.terminal import encodable
+
+    factors: dict[str, float] = {}
+    for phase, factor in map(_parsed, faster):
+        factors[phase] = factors.get(phase, 1.0) * factor
+    if workers is None and not factors:
+        raise click.UsageError("whatif needs --workers N or --faster PHASE=FACTOR")
+    try:
+        predicted = load(run).whatif(workers=workers, faster=factors)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    text = json.dumps(predicted.to_dict(), indent=2) if as_json else str(predicted)
+    print(encodable(text, sys.stdout))
+
+
+def _parsed(setting: str) -> tuple[str, float]:
+    phase, _, factor = setting.rpartition("=")
+    try:
+        if phase and float(factor) > 0:
+            return phase, float(factor)
+    except ValueError:
+        pass
+    raise click.UsageError(
+        f"--faster needs a phase and a positive factor, as in forward=2: {setting}"
+    )

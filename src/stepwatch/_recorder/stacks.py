@@ -1,0 +1,73 @@
+"""Where each thread is right now, and which of its frames are the user's own."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from stepwatch._recorder.frames import PACKAGE_FOLDER
+from stepwatch._recorder.hot import core, stacks_of
+from stepwatch._recorder.twin import Frame
+from stepwatch._runfile import format as fmt
+
+USERS, LIBRARY, PLUMBING = "user", "library", "plumbing"
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_MOST_THREADS = 8
+_MOST_FRAMES = 24
+
+Noted = tuple[str, int, str, bool]  # file, line, function, and whether it is the user's own
+
+
+class Stacks:
+    """Of a busy thread, only the user's own line is noted; of a silent one, the whole stack."""
+
+    def __init__(self) -> None:
+        self._noted: dict[int, list[Noted]] = {}
+
+    def changes(self) -> list[fmt.Note]:
+        now, changed = core.now(), {}
+        for track, moved_at, frames in marking_threads():
+            stack = _shortened(frames)
+            if now - moved_at < 400_000_000:
+                stack = [frame for frame in stack if frame[3]][-1:]
+            if stack != self._noted.get(track):
+                self._noted[track] = changed[str(track)] = stack
+        return [("stack", changed)] if changed else []
+
+
+def marking_threads() -> list[tuple[int, int, list[Frame]]]:
+    """The track, last move and frames of the first thread, and of those that moved last."""
+    threads = list(enumerate(core.threads(), 1))
+    if len(threads) > _MOST_THREADS:
+        threads[1:] = sorted(threads[1:], key=lambda one: -one[1][1])[: _MOST_THREADS - 1]
+    stacks = stacks_of([thread for _, (thread, _) in threads])
+    return [
+        (track, moved_at, frames)
+        for (track, (_, moved_at)), frames in zip(threads, stacks, strict=True)
+        if frames
+    ]
+
+
+def _shortened(frames: list[Frame]) -> list[Noted]:
+    """Outermost first. A deep stack keeps its inner end, and the user's own frames."""
+    stack: list[Noted] = []
+    for frame in frames:
+        code, own = frame[0], kind_of(frame) == USERS
+        if own or not (code.co_filename.startswith(PACKAGE_FOLDER) or len(stack) >= _MOST_FRAMES):
+            stack.append((code.co_filename, frame[1] or 0, code.co_name, own))
+    return stack[: 2 * _MOST_FRAMES][::-1]
+
+
+def kind_of(frame: Frame) -> str:
+    """The script itself is the user's, wherever it lies."""
+    is_script = frame[2].get("__name__") in ("__main__", "__mp_main__")
+    return USERS if is_script else _kind_of_file(frame[0].co_filename)
+
+
+@functools.lru_cache(4096)
+def _kind_of_file(file: str) -> str:
+    if file.startswith((PACKAGE_FOLDER, "<")):
+        return PLUMBING
+    if "site-packages" in file or "dist-packages" in file:
+        return LIBRARY
+    return PLUMBING if file.startswith(_STANDARD_LIBRARY) else USERS

@@ -1,0 +1,89 @@
+"""What the process uses of its machine, and how many cores it may use.
+
+On Linux it does without psutil: importing that would cost the job's time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+
+from stepwatch._recorder.hot import core
+from stepwatch._runfile import ops
+
+_CONTROL_GROUPS = "/sys/fs/cgroup"
+_OWN_GROUPS = "/proc/self/cgroup"
+
+
+def record() -> None:
+    now = core.now()
+    core.put(now, ops.CPU_TIME, 0, time.process_time_ns() // 1_000_000)
+    for op, value in (_from_proc() if sys.platform == "linux" else _from_psutil()).items():
+        core.put(now, op, 0, value)
+
+
+def batch_made(began: int, cpu_ns: int) -> None:
+    now = core.now()
+    core.put(now, ops.LOADED, min((now - began) // 1000, 0xFFFFFFFF), cpu_ns // 1000)
+
+
+def _words(path: str) -> list[str]:
+    """Empty where there is no such file."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 4096).decode("ascii", "replace").split()
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return []
+
+
+def _from_proc() -> dict[int, int]:
+    found = {}
+    if pages := _words("/proc/self/statm"):
+        found[ops.MEMORY] = int(pages[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+    if "read_bytes:" in (counters := _words("/proc/self/io")):
+        found[ops.DISK_READ] = int(counters[counters.index("read_bytes:") + 1]) >> 10
+    if times := _words("/proc/self/schedstat"):
+        found[ops.RUN_DELAY] = int(times[1]) // 1_000_000
+    return found
+
+
+def _from_psutil() -> dict[int, int]:
+    found = {}
+    with contextlib.suppress(Exception):  # not every system has every counter
+        import psutil
+
+        process = psutil.Process()
+        found[ops.MEMORY] = process.memory_info().rss >> 20
+        found[ops.DISK_READ] = process.io_counters().read_bytes >> 10
+    return found
+
+
+def cores() -> float:
+    """This process's share: within its affinity and its container's limit, split among ranks."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    sharing = int(ranks) if ranks.isdecimal() else 1
+    return min([float(allowed or 1), *_container_limits()]) / max(1, sharing)
+
+
+def _container_limits() -> list[float]:
+    limits = []
+    for line in _words(_OWN_GROUPS):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        parts = group.strip("/").split("/")
+        for depth in range(len(parts) + 1):  # a limit on any group above holds too
+            folder = os.path.join(_CONTROL_GROUPS, controllers, *parts[:depth])
+            limit = _words(f"{folder}/cpu.max") or [
+                *_words(f"{folder}/cpu.cfs_quota_us"),
+                *_words(f"{folder}/cpu.cfs_period_us"),
+            ]
+            if len(limit) == 2 and all(word.isdecimal() and int(word) for word in limit):
+                limits.append(int(limit[0]) / int(limit[1]))
+    return limits
