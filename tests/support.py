@@ -119,3 +119,11 @@ def assert_shares(report, own, points):
     assert own["time_s"]
     for phase, gap in gaps(report, own).items():
         assert gap <= points, (phase, own["time_s"], report["loop_time_s"])
+
+
+def second_keras_epoch(report, own):
+    """Which compiles nothing. The arguments of `gaps`."""
+    spent, epoch = dict(own["time_s"]), report["epochs"][1]
+    # A feed may prefetch, so the wait is what the steps took besides the model's work.
+    spent["data"] = spent.pop("steps") - spent["model"]
+    return {"loop_time_s": epoch["time_s"], "loop_s": epoch["wall_s"]}, {"time_s": spent}

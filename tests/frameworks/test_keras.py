@@ -1,17 +1,19 @@
 import pytest
-from support import assert_shares, counts, plain_outcome, python, run_planted, script
+from support import (
+    assert_shares,
+    counts,
+    plain_outcome,
+    python,
+    run_planted,
+    script,
+    second_keras_epoch,
+)
 
 FEEDS = ("arrays", "PyDataset", "generator", "tf.data", "torch loader")
 
 
 def assert_planted_costs(report, own):
-    """In the second epoch, which compiles nothing."""
-    spent, epoch = dict(own["time_s"]), report["epochs"][1]
-    # A feed may prefetch, so the wait is what the steps took besides the model's work.
-    spent["data"] = spent.pop("steps") - spent["model"]
-    assert_shares(
-        {"loop_time_s": epoch["time_s"], "loop_s": epoch["wall_s"]}, {"time_s": spent}, points=3
-    )
+    assert_shares(*second_keras_epoch(report, own), points=3)
     assert (counts(report), report["notes"]) == ((10, 10, 74, 2), [])
     assert report["metrics"].keys() == {"train", "validation"}
 

@@ -19,9 +19,6 @@ def test_a_script_that_is_not_changed(style):
     report, own = run("-m", "stepwatch", "run", SCRIPTS / "mxnet_planted.py", style)
     assert (counts(report), report["notes"]) == ((20, 20, 154, 2), [])
     assert {"validation", "checkpoint"} <= report["loop_time_s"].keys()
-    if style == "gluon":  # the engine works through the first 40 ms of each fetch but the first
-        own["time_s"]["data"] -= 18 * 0.04
-    own["time_s"]["compute"] = 20 * 0.04
     assert_shares(report, own, points=5)
 
 

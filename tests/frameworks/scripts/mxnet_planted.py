@@ -5,7 +5,7 @@ import time
 
 import mxnet as mx
 import numpy as np
-from planted import own, plant, tell
+from planted import own, plant, tell, time_s
 
 X, Y = np.ones((77, 4), "float32"), np.ones((77, 1), "float32")
 WAIT_S, STEP_S = 0.1, 0.04
@@ -71,4 +71,7 @@ else:
                 network(batch).wait_to_read()
         network.save_parameters("model.params")
 mx.nd.waitall()
+if sys.argv[1] == "gluon":  # the engine works through the start of each fetch but the first
+    time_s["data"] -= 18 * STEP_S
+time_s["compute"] = 20 * STEP_S
 tell(numpy=np.__version__)

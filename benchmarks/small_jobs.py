@@ -1,0 +1,167 @@
+"""Each framework's smallest job. A function sets one up, and returns its `train(recorded)`."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import stepwatch as sw
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+RANDOM = np.random.default_rng(0)
+INPUTS, LABELS = RANDOM.random((32 * 50, 64), "float32"), RANDOM.integers(10, size=32 * 50)
+
+
+def keras(backend):
+    os.environ["KERAS_BACKEND"] = backend
+    from keras_xor import INPUTS, TARGETS, make_model
+
+    model = make_model()
+    return lambda _: model.fit(INPUTS, TARGETS, batch_size=4, epochs=10, verbose=0)
+
+
+def jax():
+    from jax_digits import prepare, train_step
+
+    state, batches = prepare()
+
+    def train(recorded):
+        nonlocal state
+        for images, labels in sw.steps(batches * 5) if recorded else batches * 5:
+            state, loss = train_step(state, images, labels)
+            if recorded:
+                sw.log(loss=loss)
+        loss.block_until_ready()
+
+    return train
+
+
+def tensorflow():
+    import tensorflow as tf
+
+    layers = [tf.keras.layers.Dense(128, "relu"), tf.keras.layers.Dense(10)]
+    model, optimizer = tf.keras.Sequential(layers), tf.keras.optimizers.Adam()
+    batches = tf.data.Dataset.from_tensor_slices((INPUTS, LABELS)).batch(32)
+
+    @tf.function
+    def step(inputs, labels):
+        with tf.GradientTape() as tape:
+            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(inputs))
+        optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+
+    return lambda _: [step(*batch) for batch in batches]
+
+
+def session():
+    import tensorflow.compat.v1 as tf
+
+    tf.disable_eager_execution()
+    inputs, labels = tf.placeholder("float32", (None, 64)), tf.placeholder("int64", (None,))
+    hidden = tf.nn.relu(inputs @ tf.get_variable("first", (64, 128)))
+    loss = tf.losses.sparse_softmax_cross_entropy(labels, hidden @ tf.get_variable("b", (128, 10)))
+    learn, running = tf.train.AdamOptimizer().minimize(loss), tf.Session()
+    running.run(tf.global_variables_initializer())
+    batch = {inputs: INPUTS[:32], labels: LABELS[:32]}
+    return lambda _: [running.run(learn, batch) for _ in range(50)]
+
+
+def _torch_parts():
+    import torch
+    from overhead import mlp
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = mlp()
+
+        def forward(self, inputs, labels):
+            return {"loss": torch.nn.functional.cross_entropy(self.layers(inputs), labels)}
+
+    rows = zip(torch.tensor(INPUTS), torch.tensor(LABELS), strict=True)
+    samples, model = [{"inputs": row, "labels": label} for row, label in rows], Model()
+    return model, torch.optim.Adam(model.parameters()), torch.utils.data.DataLoader(samples, 32)
+
+
+def lightning():
+    import lightning
+
+    logging.disable(logging.WARNING)
+    model, optimizer, loader = _torch_parts()
+
+    class Module(lightning.LightningModule):
+        def training_step(self, batch):
+            return model(**batch)["loss"]
+
+        def configure_optimizers(self):
+            return optimizer
+
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    return lambda _: lightning.Trainer(max_epochs=2, **quiet).fit(Module(), loader)
+
+
+def trainer():
+    from transformers import PrinterCallback, Trainer, TrainingArguments
+
+    model, _, loader = _torch_parts()
+    settings = TrainingArguments(
+        "out", 32, num_train_epochs=2, save_strategy="no", disable_tqdm=True, report_to=[]
+    )
+
+    def train(_):
+        made = Trainer(model, settings, train_dataset=loader.dataset)
+        made.remove_callback(PrinterCallback)
+        made.train()
+
+    return train
+
+
+def accelerate():
+    from accelerate import Accelerator
+
+    accelerator = Accelerator()
+    model, optimizer, loader = accelerator.prepare(*_torch_parts())
+
+    def train(_):
+        for batch in loader:
+            accelerator.backward(model(**batch)["loss"])
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return train
+
+
+def mxnet():
+    import mxnet as mx
+
+    network, loss_of = mx.gluon.nn.Sequential(), mx.gluon.loss.SoftmaxCrossEntropyLoss()
+    network.add(mx.gluon.nn.Dense(128, "relu"), mx.gluon.nn.Dense(10))
+    network.initialize()
+    learner = mx.gluon.Trainer(network.collect_params(), "adam")
+    batches = mx.io.NDArrayIter(INPUTS, LABELS, 32)
+
+    def train(_):
+        batches.reset()
+        for batch in batches:
+            with mx.autograd.record():
+                loss = loss_of(network(batch.data[0]), batch.label[0])
+            loss.backward()
+            learner.step(32)
+        mx.nd.waitall()
+
+    return train
+
+
+JOBS = {
+    "Keras on TensorFlow": lambda: keras("tensorflow"),
+    "Keras on JAX": lambda: keras("jax"),
+    "Keras on torch": lambda: keras("torch"),
+    "tf.function": tensorflow,
+    "tf.compat.v1": session,
+    "JAX": jax,
+    "Lightning": lightning,
+    "Hugging Face Trainer": trainer,
+    "accelerate": accelerate,
+    "MXNet": mxnet,
+}

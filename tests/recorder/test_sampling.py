@@ -1,0 +1,60 @@
+import gc
+import sys
+import time
+
+import pytest
+from support import python, script
+
+import stepwatch as sw
+from stepwatch._recorder import usage
+
+
+def test_sampling_leaves_the_interpreter_as_it_was():
+    before = sys.getswitchinterval(), list(gc.callbacks)
+    with sw.record(quiet=True) as run:
+        for _ in sw.steps(range(10)):
+            time.sleep(0.08)
+    assert run.report().to_dict()["lines"][0]["function"].startswith("test_sampling_leaves")
+    assert (sys.getswitchinterval(), gc.callbacks) == before
+
+
+def test_walking_frames_survives_a_collection_that_lets_the_thread_move_on():
+    source = """
+        import gc, threading, time, stepwatch as sw
+        from stepwatch._recorder.stacks import Stacks
+
+        def deep(n):
+            return deep(n - 1) if n else time.sleep(0.001)
+
+        exec("def wide():\\n " + ";".join(f"v{n} = {n}" for n in range(500)) + "; deep(0)")
+
+        def work():
+            with sw.phase("forward"):
+                while True:
+                    deep(20), wide()
+
+        sw.record(quiet=True)
+        threading.Thread(target=work, daemon=True).start()
+        gc.callbacks.append(lambda *_: time.sleep(0.0005))
+        gc.set_threshold(7)
+        print(sum(len(Stacks().changes()) for _ in range(300)))
+        gc.disable()
+    """
+    done = python(script(source))
+    assert (done.returncode, done.stdout) == (0, "300\n"), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/pod/job", {"pod/cpu.max": "50000 100000", "pod/job/cpu.max": "max 100000"}),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}),
+    ],
+)
+def test_a_containers_cpu_limit_counts(tmp_path, monkeypatch, own, files):
+    for name, text in {"own": own, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(usage, "_CONTROL_GROUPS", str(tmp_path))
+    monkeypatch.setattr(usage, "_OWN_GROUPS", str(tmp_path / "own"))
+    assert usage.cores() == 0.5

@@ -1,0 +1,97 @@
+"""Findings that rest on how step time varies, on the fake clock."""
+
+import pytest
+from pytest import approx
+
+import stepwatch as sw
+from stepwatch._recorder.hot import core
+from stepwatch._runfile import ops
+
+
+@pytest.fixture
+def findings(clock, recorded):
+    """Steps of one second of forward. `wait` and `also` are functions of the step, from 1."""
+
+    def run(steps, wait=lambda step: 0, also=lambda step: None, epochs=1, startup=0):
+        def loader(epoch):
+            for step in range(epoch * steps + 1, (epoch + 1) * steps + 1):
+                clock.sleep(wait(step))
+                yield step
+
+        def job():
+            clock.sleep(startup)
+            for epoch in range(epochs):
+                for step in sw.steps(loader(epoch), size=1):
+                    clock.spend("forward", 1)
+                    also(step)
+
+        return recorded(job)["findings"]
+
+    return run
+
+
+def test_a_loader_that_slows_down_is_one_finding_with_its_step(findings):
+    (found,) = findings(350, wait=lambda step: 2 * (step >= 250))
+    assert (found["kind"], found["phase"], found["step"]) == ("slowdown", "data", 250)
+    assert found["cost_s"] == approx(2 * 101)
+
+
+def test_a_gradual_slowdown_is_told_from_a_jump(findings, clock):
+    found = findings(300, also=lambda step: clock.spend("backward", max(0, step - 100) / 100))[0]
+    assert (found["kind"], found["phase"]) == ("slowdown", "backward")
+    assert "grows" in found["message"]
+    assert found["step"] == approx(100, abs=10)
+
+
+def test_a_slow_spell_that_passes_is_no_slowdown(findings, clock):
+    found = findings(300, also=lambda step: clock.spend("backward", 2 * (100 < step < 150)))
+    assert [one["kind"] for one in found] == ["compute-bound"]
+
+
+def test_a_periodic_stall_has_its_period_and_its_price(findings, clock):
+    (found,) = findings(200, also=lambda step: clock.sleep(10 * (step % 20 == 7)))
+    assert (found["kind"], found["period_steps"], found["step"]) == ("periodic-stall", 20, 7)
+    assert found["cost_s"] == approx(100)
+    assert found["prediction"]["speedup"] == approx(1.5, rel=1e-4)
+
+
+def test_the_rhythm_of_accumulation_is_no_stall(findings, clock):
+    (found,) = findings(200, also=lambda step: clock.spend("optimizer", 5 * (step % 8 == 0)))
+    assert found["kind"] == "compute-bound"
+
+
+def test_the_stall_at_each_epochs_start(findings):
+    (found,) = findings(20, wait=lambda step: 8 * (step % 20 == 1), epochs=5)
+    assert (found["kind"], found["period_steps"], found["cost_s"]) == ("periodic-stall", 20, 32)
+    assert "each epoch's start" in found["message"]
+
+
+def test_recompiles_are_told_from_the_first_compile(findings, clock):
+    found = findings(50, also=lambda step: step % 10 == 1 and clock.spend("compile", 5))[0]
+    assert "recompiled in 4 steps from 11 to 41" in found["message"]
+    assert found["prediction"]["predicted_loop_s"] == approx(55)
+
+
+def test_collections_are_a_cause_of_their_own(findings, clock):
+    def collect(step):
+        if step % 10 == 5:
+            clock.sleep(4)
+            core.put(core.now(), ops.GC_PAUSE, 0, 4_000_000)
+
+    (found,) = findings(100, also=collect)
+    assert (found["kind"], found["cost_s"]) == ("gc", approx(40))
+
+
+@pytest.mark.parametrize(("levels_off_at", "kind"), [(999, "memory-growth"), (30, "compute-bound")])
+def test_memory_that_levels_off_is_no_alarm(findings, monkeypatch, levels_off_at, kind):
+    monkeypatch.setattr("stepwatch._recorder.usage.record", lambda: None)
+
+    def grow(step):
+        core.put(core.now(), ops.MEMORY, 0, 500 + 10 * min(step, levels_off_at))
+
+    assert findings(100, also=grow)[0]["kind"] == kind
+
+
+@pytest.mark.parametrize(("startup", "kind"), [(59, "compute-bound"), (61, "slow-startup")])
+def test_start_up_is_a_finding_only_past_a_minute(findings, startup, kind):
+    assert findings(100, startup=startup)[0]["kind"] == kind
