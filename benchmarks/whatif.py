@@ -41,6 +41,10 @@ JOBS = {
         {"load": 40, "workers": 1, **PYTHON, **BURNING},
         [{"workers": 0}, {"workers": 3}],
     ),
+    "Python loader, 1 worker": (
+        {"load": 40, "workers": 1, **PYTHON},
+        [{"workers": 2}, {"data": 2}],
+    ),
     "uneven batches": (
         {"load": 40, "forward": 15, "uneven": True},
         [{"workers": 2}, {"workers": 4}],

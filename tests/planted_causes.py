@@ -46,7 +46,7 @@ STURDY = {
 # These depend on the cores, or on the machine being quiet.
 DELICATE = {
     "healthy, with busy workers": tuned(
-        {"load": 40, "workers": 2, "forward": 60, "epochs": 1, "steps": 100}, "compute-bound"
+        {"load": 100, "workers": 2, "forward": 150, "epochs": 1}, "compute-bound"
     ),
     "healthy, the loader just hidden": tuned(
         {"load": 60, "workers": 1, "forward": 64, "epochs": 1, "steps": 100},
@@ -55,9 +55,12 @@ DELICATE = {
     ),
     "healthy, a busy model": tuned({"forward": 20, "compute_by": "python"}, "compute-bound"),
     "healthy, steps under a millisecond": cause("tiny", "compute-bound"),
+    "batches that cost only their hand-over": tuned(
+        {"workers": 1}, "input-bound", says="workers=0"
+    ),
     "recompiles": (
         [ROOT / "examples" / "jax_digits.py"],
-        {"kind": "compile-heavy", "says": "shapes"},
+        {"kind": "compile-heavy", "says": "shapes", "where": "jax_digits.py:44"},
     ),
     "a Python loader": tuned({"load": 30, "load_by": "python"}, "input-bound", limited_by="cpu"),
     "too few workers": tuned(

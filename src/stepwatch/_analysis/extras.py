@@ -12,10 +12,11 @@ from stepwatch._analysis.timeline import aside, names_of
 from stepwatch._runfile import ops, phases
 
 
-def compiles(process: Process) -> list[dict[str, Any]]:
+def compiles(process: Process, since: int = 0) -> list[dict[str, Any]]:
     """What was compiled, costliest first. A count above 1 means recompiles."""
     timeline, names = process.timeline, names_of(process.file)
     marks = timeline.marks(ops.COMPILING)
+    marks = marks.where(marks.index >= since)
     ends = next_after(timeline.stretches(timeline.inside(phases.COMPILE))[1], marks.index)
     spent = timeline.time[np.minimum(ends, timeline.last)] - timeline.time[marks.index]
     found = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwatch._analysis import lines, usage
 from stepwatch._analysis.cycles import Cycles
@@ -16,6 +17,8 @@ from stepwatch._runfile.tracks import Flags, Ints
 
 BUSY = 0.7  # work that has a core for this share of its time is limited by CPU
 _FEWEST_HAND_OVERS = 5
+
+Batches = NDArray[np.void]
 
 
 @dataclass(frozen=True)
@@ -109,34 +112,46 @@ def in_workers(cycles: Cycles, workers: list[ProcessFile], count: int) -> Making
     cpu_share = float(made["cpu"].sum()) / 1e9 / max(float(seconds.sum()), 1e-9)
 
     received = step_began + (host_waits(process) * 1e9).astype(np.int64)
-    hand_over = (received - np.maximum(step_began, made["end"][rows])) / 1e9
+    asked = np.maximum(step_began, made["end"][rows])
+    hand_over = (received - asked) / 1e9
     known = matched & (hand_over > 0) & ~cycles.opens_pass
-    busy = made["busy_until"][rows] > received
+    busy = _busy_share(made, made["worker"][rows], asked, received)
     held = lines.gil_share(lines.in_workers(workers[:64]))
     return Making(
         np.where(matched, seconds[rows], seconds.mean()),
         cpu_share,
         min(1.0, cpu_share) / 2 if held is None else held,
         float(np.median(starts)) if starts else None,
-        _median(hand_over[known & ~busy]),
-        _median(hand_over[known & busy]),
+        _median(hand_over[known & (busy < 0.1)]),
+        _median(hand_over[known & (busy > 0.6)]),
     )
+
+
+def _busy_share(made: Batches, worker: Ints, starts: Ints, ends: Ints) -> Seconds:
+    """How much of each interval its worker spent in making batches."""
+    busy, origin = np.zeros(len(starts)), starts[0]
+    for number in np.unique(worker):
+        own, rows = made[made["worker"] == number], worker == number
+        edges = np.column_stack((own["began"], own["end"])).ravel() - origin
+        so_far = np.repeat(np.append(0, np.cumsum(own["end"] - own["began"])), 2)[1:-1]
+        busy[rows] = np.diff(
+            np.interp([starts[rows] - origin, ends[rows] - origin], edges, so_far), axis=0
+        )[0]
+    share: Seconds = busy / np.maximum(ends - starts, 1)
+    return share
 
 
 def _median(seconds: Seconds) -> float | None:
     return float(np.median(seconds)) if len(seconds) >= _FEWEST_HAND_OVERS else None
 
 
-def _batches_of(file: ProcessFile) -> np.ndarray[tuple[int, ...], np.dtype[np.void]]:
+def _batches_of(file: ProcessFile) -> Batches:
     end, marks = aside(file, ops.LOADED)
-    fields = [(name, np.int64) for name in ("began", "end", "cpu", "worker", "busy_until")]
+    fields = [(name, np.int64) for name in ("began", "end", "cpu", "worker")]
     made = np.zeros(len(end), [*fields, ("is_first", bool)])
     made["began"], made["end"] = end - marks.subject.astype(np.int64) * 1000, end
     made["cpu"], made["worker"] = marks.value * 1000, file.merged("process")["worker"]
     made["is_first"][:1] = True
-    # The end of the unbroken stretch of work that each batch belongs to.
-    breaks = np.flatnonzero(np.append(made["began"][1:] - end[:-1] > 2_000_000, True))
-    made["busy_until"] = end[breaks[np.searchsorted(breaks, np.arange(len(end)))]]
     return made
 
 

@@ -104,7 +104,10 @@ class Replay:
 
     @property
     def hand_over_s(self) -> float:
-        return (self.making and self.making.hand_over_s) or _HAND_OVER_S
+        """From an idle worker."""
+        making = self.making
+        alike = making and making.gil_share < 0.3 and making.busy_hand_over_s
+        return (making and making.hand_over_s) or alike or _HAND_OVER_S
 
     def best_guess(self, change: Change) -> float:
         if self.making is None or self._why_a_bound(change):
@@ -205,9 +208,9 @@ class Replay:
         return float(rest.sum()) + starting + self._lost(setup, seconds, rest, hidden)
 
     def _setup(self, workers: int, making: Making, luck: float) -> queue.Setup:
-        for_the_gil = making.gil_share * _GIL_HAND_OVER_S
-        busy, idle = making.busy_hand_over_s, making.hand_over_s
-        idle = idle or (busy if busy and making.gil_share < 0.3 else _HAND_OVER_S)
+        # One that is measured may have been cut short by its worker falling idle.
+        idle, for_the_gil = self.hand_over_s, making.gil_share * _GIL_HAND_OVER_S
+        busy = max(making.busy_hand_over_s or idle, idle + for_the_gil * (making.gil_share >= 0.3))
         return queue.Setup(
             workers=workers,
             depth=self._settings.get("prefetch_factor") or 2,
@@ -215,7 +218,7 @@ class Replay:
             worker_cores=making.cores_each,
             trainer_cores=self._trainer_cores,
             hand_over_s=luck * idle,
-            busy_hand_over_s=luck * (busy or idle + for_the_gil),
+            busy_hand_over_s=luck * busy,
         )
 
     def _lost(self, setup: queue.Setup, making: Seconds, rest: Seconds, hidden: Seconds) -> float:

@@ -22,11 +22,8 @@ def find(run: Run) -> Iterator[Finding]:
     )
     if level := severity(run, cost):
         message = f"Compile-heavy ({level}): compiling takes {share_of_loop(run, cost)}."
-        advice, cycles, timeline = (
-            "Keep the compiler's cache between runs.",
-            run.cycles,
-            run.cycles.process.timeline,
-        )
+        advice = "Keep the compiler's cache between runs."
+        cycles, timeline = run.cycles, run.cycles.process.timeline
         # The second step often compiles too, for the state that the first one made.
         again = cycles.seconds_in(timeline.booked_to(phases.COMPILE))[2:]
         rows, line = np.flatnonzero(again) + 2, None
@@ -38,7 +35,7 @@ def find(run: Run) -> Iterator[Finding]:
                 if last > first
                 else f"step {first:,}"
             )
-            names = [one["name"] for one in extras.compiles(cycles.process) if one["count"] > 1]
+            names = [one["name"] for one in extras.compiles(cycles.process, cycles.start[2])]
             message += (
                 f" It recompiled {''.join(name + ' ' for name in names[:1])}in {when}{at(line)}."
             )

@@ -32,6 +32,8 @@ def find(run: Run, explained: Explained) -> Iterator[Finding]:
             whose = "the workers' time" if run.training_workers else "it"
             evidence = f" {percent(line.share)} of {whose} is at {line}.{evidence}"
         advice, prediction = _fix(run, limit, cost)
+        if _is_hand_over(run, waited):
+            line, limit, evidence = None, "hand-over", " The wait is for handing batches over."
         yield Finding(
             kind="input-bound",
             phase=phases.DATA,
@@ -52,6 +54,12 @@ def _warmup_excess(process: Process) -> float:
     waits = process.per_step(process.timeline.booked_to(phases.DATA))
     warm = waits[: process.warmup_rows]
     return max(0.0, float(warm.sum() - len(warm) * waits[process.steady].mean()))
+
+
+def _is_hand_over(run: Run, waited: float) -> bool:
+    replay = run.replay
+    handing_s = replay.hand_over_s * len(run.cycles.start)
+    return bool(replay.workers and replay.making and handing_s > 0.7 * waited)
 
 
 def _limit(run: Run) -> tuple[str | None, str]:
@@ -77,8 +85,10 @@ def _fix(run: Run, limit: str | None, cost: float) -> tuple[str, dict[str, Any]]
         advice = f"Prepare batches ahead in other processes, or {cheaper}."
     elif replay.making is None:
         advice = f"num_workers={replay.workers} doesn't keep up: {cheaper}, or try more workers."
-    elif replay.making.seconds.mean() < replay.hand_over_s:
-        advice = "Handing a batch over costs more than making it: use fewer, larger batches."
+    elif _is_hand_over(run, cost) or replay.making.seconds.mean() < replay.hand_over_s:
+        advice = "Workers can't save the cost of handing a batch over: use fewer, larger batches."
+        why = "larger batches change the model's time too"
+        return advice, gain.bounded("With no wait", run.loop_s or cost, cost, why)
     else:
         advice = f"More workers won't help on {replay.cores:.3g} cores: {cheaper}."
     if replay.making is None:

@@ -38,7 +38,8 @@ class Samples(Dataset):
 
 class Model(nn.Linear):
     def forward(self, inputs):
-        time.sleep(0.0002 if CAUSE == "tiny" else 0.01)
+        time.sleep({"tiny": 0.0002, "leak": 0.03}.get(CAUSE, 0.01))
+        kept.append(b"x" * 2_000_000 * (CAUSE == "leak"))
         return super().forward(inputs).sum()
 
 
@@ -61,9 +62,6 @@ def besides(step):
         time.sleep(max(0, step - 40) * 0.0003)  # growing-history
     elif CAUSE == "garbage" and step % 15 == 7:
         gc.collect()
-    elif CAUSE == "leak":
-        kept.append(b"x" * 2_000_000)
-        model(torch.ones(1, 8)), model(torch.ones(1, 8))
 
 
 if __name__ == "__main__":
