@@ -97,7 +97,8 @@ def lightning():
         def configure_optimizers(self):
             return optimizer
 
-    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar"), False)
+    extras = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
+    quiet = dict.fromkeys(extras, False)
     return lambda _: lightning.Trainer(max_epochs=2, **quiet).fit(Module(), loader)
 
 

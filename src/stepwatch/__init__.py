@@ -3,6 +3,9 @@
 import importlib as _importlib
 
 from stepwatch._api import record as _record
+from stepwatch._api.batches import batches
+from stepwatch._api.bench.bench import bench
+from stepwatch._api.compare import compare
 from stepwatch._api.fit.fit import fit
 from stepwatch._api.record import record
 from stepwatch._api.report import load
@@ -21,7 +24,10 @@ __version__ = _RELEASE
 
 __all__ = [
     "RunFileError",
+    "batches",
     "begin",
+    "bench",
+    "compare",
     "end",
     "epochs",
     "fit",

@@ -33,7 +33,7 @@ def findings(clock, recorded):
 def test_a_loader_that_slows_down_is_one_finding_with_its_step(findings):
     (found,) = findings(350, wait=lambda step: 2 * (step >= 250))
     assert (found["kind"], found["phase"], found["step"]) == ("slowdown", "data", 250)
-    assert found["cost_s"] == approx(2 * 101)
+    assert found["cost_s"] == approx(2 * 100)  # the last step holds the end of the loop too
 
 
 def test_a_gradual_slowdown_is_told_from_a_jump(findings, clock):

@@ -36,11 +36,12 @@ def on_a_terminal(*arguments, **changes):
 
 
 def test_the_report(run):
-    *lines, own_cost = str(run.report()).splitlines()
+    *lines, system, own_cost = str(run.report()).splitlines()
     assert lines == [
         "stepwatch baseline: finished, wall 8.70 s, loop 4.70 s",
         "Input-bound (severe): data wait takes 34% of the loop (1.60 s), 20.0 ms a step.",
-        "  Prepare batches ahead in other processes, or cache the per-sample work.",
+        "  Prepare batches ahead in other processes, or make each sample cheaper. With no",
+        "  wait: at most 1.5 times faster, 1.60 s saved.",
         "Validation-heavy (moderate): validation takes 6% of the loop (300 ms).",
         "",
         "phase                        total       own  of loop",
@@ -54,6 +55,7 @@ def test_the_report(run):
         "rate      145 samples/s, 18.2 steps/s; no warm-up",
         "per batch 55.0 ms over the run; by epoch (ms): 50.0, 60.0",
     ]
+    assert re.match(r"system    memory [\d,]+ MB", system)
     assert re.match(r"own cost  about [\d.]+ [um]s", own_cost)
 
 

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.summary import SCHEMA
 from stepwatch._analysis.whatif import Change
+from stepwatch._api.result import Result
 from stepwatch._findings import too_little_data
 from stepwatch._recorder import checks
 from stepwatch._runfile import phases
-from stepwatch._views import whatif as view
 
 _MOST_WORKERS = 1024
 
 
-class WhatIf:
+class WhatIf(Result):
     """The loop's predicted time after a change."""
+
+    _view = "whatif"
 
     def __init__(self, run: Run, workers: int | None, faster: Mapping[str, float] | None) -> None:
         change = Change(checks.optional_count("workers", workers), _checked(faster or {}))
@@ -29,22 +30,9 @@ class WhatIf:
         for doubt in too_little_data.find(run):
             raise ValueError(f"there is no prediction. {doubt.message}")
         _check_phases(run, change)
-        self._data = {
-            "schema": SCHEMA,
-            "name": run.name,
-            "workers": change.workers,
-            "faster": dict(change.faster),
-            **run.replay.predict(change).to_dict(),
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `stepwatch whatif --json` prints."""
-        import copy
-
-        return copy.deepcopy(self._data)
-
-    def __repr__(self) -> str:
-        return view.render(self._data)
+        asked = {"workers": change.workers, "faster": dict(change.faster)}
+        predicted = run.replay.predict(change).to_dict()
+        super().__init__({"schema": SCHEMA, "name": run.name, **asked, **predicted})
 
 
 def _checked(faster: Mapping[str, float]) -> dict[str, float]:

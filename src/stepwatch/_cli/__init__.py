@@ -7,6 +7,8 @@ import sys
 
 import click
 
+from stepwatch._cli.bench import bench
+from stepwatch._cli.compare import compare
 from stepwatch._cli.demo import demo
 from stepwatch._cli.read import list_runs, report
 from stepwatch._cli.run import run
@@ -19,7 +21,7 @@ BAD_CALL = 2
 
 
 @click.group(
-    commands=[run, demo, list_runs, report, watch, whatif],
+    commands=[run, demo, list_runs, report, watch, whatif, bench, compare],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -46,8 +46,8 @@ def rotate_all(images: Array, angles: Array) -> Array:
     rows = np.rint(CENTRE + y * cos - x * sin).astype(int)
     columns = np.rint(CENTRE + y * sin + x * cos).astype(int)
     inside = (rows >= 0) & (rows < SIDE) & (columns >= 0) & (columns < SIDE)
-    taken: Array = images[np.arange(len(images))[:, None, None], rows * inside, columns * inside]
-    return taken * inside
+    taken = images[np.arange(len(images))[:, None, None], rows * inside, columns * inside]
+    return np.where(inside, taken, 0.0)
 
 
 class Loader:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import sys
-
 import click
 
 from stepwatch._api.report import load
+from stepwatch._cli import output
 
 
 @click.command()
@@ -19,14 +17,12 @@ from stepwatch._api.report import load
     metavar="PHASE=FACTOR",
     help="A phase that is so many times as fast. May be repeated.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-def whatif(run: str | None, workers: int | None, faster: tuple[str, ...], as_json: bool) -> None:
+@output.options
+def whatif(run: str | None, workers: int | None, faster: tuple[str, ...], form: output.Form) -> None:
     """Predict what a change would gain.
 
     RUN is a folder or a name, and defaults to the latest run.
     """
-    from stepwatch._views.terminal import encodable
-
     factors: dict[str, float] = {}
     for phase, factor in map(_parsed, faster):
         factors[phase] = factors.get(phase, 1.0) * factor
@@ -36,8 +32,7 @@ def whatif(run: str | None, workers: int | None, faster: tuple[str, ...], as_jso
         predicted = load(run).whatif(workers=workers, faster=factors)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    text = json.dumps(predicted.to_dict(), indent=2) if as_json else str(predicted)
-    print(encodable(text, sys.stdout))
+    form.show(predicted)
 
 
 def _parsed(setting: str) -> tuple[str, float]:

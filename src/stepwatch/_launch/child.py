@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from stepwatch._launch.attach import IS_THE_SCRIPT
 from stepwatch._recorder.session import INVITATION
@@ -35,6 +35,7 @@ def run(
     command: Sequence[str],
     environment: dict[str, str] | None,
     once_started: Callable[[], object] = bool,
+    stdout: IO[str] | None = None,
 ) -> int:
     """The exit status; a negative one is the signal that ended the child."""
     handled = [
@@ -45,7 +46,7 @@ def run(
     ]
     # Descriptors stay open: launchers hand sockets and pipes down to the job.
     try:
-        child = subprocess.Popen(command, env=environment, close_fds=False)
+        child = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
     except OSError as error:
         raise StartError(f"can't start {command[0]}: {error.strerror}") from None
     if hasattr(signal, "sigwaitinfo"):

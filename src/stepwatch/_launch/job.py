@@ -6,7 +6,7 @@ import contextlib
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import IO, Any
 
 from stepwatch._launch import child
 from stepwatch._recorder import faults, session
@@ -24,6 +24,7 @@ def run_job(
     given: dict[str, Any],
     settings: dict[str, Any],
     watch: Callable[[dict[str, Any]], AbstractContextManager[object]],
+    stdout: IO[str] | None = None,
 ) -> tuple[int, str | None]:
     """The job's exit status and the run's folder. If it can't be recorded, the job still runs.
 
@@ -43,10 +44,10 @@ def run_job(
             opening.append(fmt.json_chunk(fmt.NOTES, notes))
             writer = opening
     if writer is None:
-        return child.run(command, None), None
+        return child.run(command, None, stdout=stdout), None
     with contextlib.ExitStack() as watching:
         environment = child.hooked_environment(invitation, command)
-        status = child.run(command, environment, lambda: watching.enter_context(watch(invitation)))
+        status = child.run(command, environment, lambda: watching.enter_context(watch(invitation)), stdout)
         with contextlib.suppress(OSError):  # the job has warned of that disk already
             writer.append(fmt.json_chunk(fmt.NOTES, [("end", {"exit_status": status})]))
     return status, folder

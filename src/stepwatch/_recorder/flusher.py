@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from stepwatch._recorder import names, usage
+from stepwatch._recorder import names, origin, usage
 from stepwatch._recorder.collector import Pauses
 from stepwatch._recorder.hot import OFF, ON, Core, Probe, Span, core
 from stepwatch._recorder.lines import LineSampler
@@ -81,7 +81,7 @@ class Flusher:
     def _run(self) -> None:
         try:
             self._record_cost = _cost_of_a_record()
-            self.notes.append(("process", {"cores": usage.cores()}))
+            self.notes.append(("process", {"cores": usage.cores(), **origin.describe()}))
             last_round = False
             while not last_round:
                 self._rest()

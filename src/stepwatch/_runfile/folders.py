@@ -57,11 +57,12 @@ def files_of(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in names if name.endswith(SUFFIX)]
 
 
-def all_runs() -> list[str]:
-    """The runs in the home folder, oldest first."""
-    if not os.path.isdir(home()):
+def all_runs(parent: str | None = None) -> list[str]:
+    """The runs in a folder, by default the home folder, oldest first."""
+    try:
+        folders = [entry.path for entry in os.scandir(parent or home()) if entry.is_dir()]
+    except OSError:
         return []
-    folders = [entry.path for entry in os.scandir(home()) if entry.is_dir()]
     started = {folder: _started(folder) for folder in folders}
     return sorted((f for f in folders if started[f]), key=lambda f: (started[f], f))
 

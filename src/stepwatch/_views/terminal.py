@@ -22,6 +22,7 @@ HEIGHT = 24
 _FEWEST_TREE_ROWS = 10
 _NAME, _BAR, _LABEL = 24, 24, 10
 _MOST_NOTES = 4
+_NOTABLE = 0.02  # of the loop
 _COLOURS = {
     phases.DATA: "yellow",
     phases.TRANSFER: "yellow",
@@ -152,11 +153,13 @@ def _tree(report: Data, room: int, ascii_only: bool) -> list[Text]:
 
 
 def _largest(rows: list[Data], count: int) -> list[Data]:
-    """Built-in phases at the top level stay. A parent is never smaller than its child."""
+    """Small built-in phases outlast other small rows. No parent is smaller than its child."""
+    notable = _NOTABLE * sum(row["loop_s"] for row in rows if len(row["path"]) == 1)
 
-    def weight(row: Data) -> tuple[bool, float, int]:
+    def weight(row: Data) -> tuple[bool, bool, float, int]:
         path = row["path"]
-        return len(path) == 1 and path[0] in phases.BUILT_IN, row["total_s"], -len(path)
+        is_built_in = len(path) == 1 and path[0] in phases.BUILT_IN
+        return row["loop_s"] > notable, is_built_in, row["total_s"], -len(path)
 
     kept = {id(row) for row in sorted(rows, key=weight, reverse=True)[:count]}
     return [row for row in rows if id(row) in kept]

@@ -1,0 +1,1 @@
+"""`bench`: a race between ways of feeding a model."""

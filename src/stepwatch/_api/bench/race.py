@@ -1,0 +1,81 @@
+"""The rounds of a race."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections.abc import Callable
+
+from stepwatch._analysis.race import Laps, rank
+from stepwatch._analysis.summary import Data
+from stepwatch._api.bench.quiet import wait_for_quiet
+from stepwatch._api.bench.runner import Runner, Step
+from stepwatch._api.bench.stream import SpentError
+from stepwatch._recorder import faults
+from stepwatch._units import clock, counted
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 6, 20
+_SHORTEST_LAP = 10
+_SLOW_START_S = 1.0
+_TELL_EVERY_S = 5.0
+
+
+class Race:
+    def __init__(self, runners: list[Runner], step: Step | None, batches: int, tells: bool):
+        self._runners, self._step, self._batches, self._tells = runners, step, batches, tells
+        self._active = list(runners)
+        self._notes: list[str] = []
+        self._settles = True
+        self._told = time.monotonic()
+
+    def run(self) -> Data:
+        rounds = min(max(self._batches // _SHORTEST_LAP, _FEWEST_ROUNDS), _MOST_ROUNDS)
+        trial = math.ceil(self._batches / rounds)
+        for runner in self._runners:
+            self._tell(f"warming up {runner.laps.name}")
+            self._attempt(runner, lambda one: one.warm_up(trial, self._batches))
+        ceiling = self._add_ceiling(trial)
+        if any((one.laps.first_batch_s or 0.0) > _SLOW_START_S for one in self._active):
+            rounds = _FEWEST_ROUNDS  # each round starts each feed anew
+        order, began = random.Random(), time.monotonic()
+        for done in range(rounds):
+            count = max(1, (self._batches + done) // rounds)
+            for runner in order.sample(self._active, len(self._active)):
+                left = (time.monotonic() - began) / max(1, done) * (rounds - done)
+                self._tell(f"round {done + 1} of {rounds}" + f", {clock(left)} left" * (done > 0))
+                self._attempt(runner, lambda one: one.lap(count))  # noqa: B023
+        return rank([runner.laps for runner in self._runners], ceiling, self._notes)
+
+    def _add_ceiling(self, trial: int) -> Laps | None:
+        donors = [one for one in self._active if one.step is self._step]
+        if self._step is None or not donors:
+            return None
+        cached = Runner(Laps("ceiling"), [donors[0].last_batch], self._step, lambda _: 0)
+        self._active.append(cached)
+        self._attempt(cached, lambda one: one.warm_up(trial, 0))
+        return cached.laps
+
+    def _attempt(self, runner: Runner, work: Callable[[Runner], None]) -> None:
+        laps = runner.laps
+        try:
+            work(runner)
+        except Exception as error:
+            self._active.remove(runner)
+            if isinstance(error, SpentError) and len(laps.seconds) >= _FEWEST_ROUNDS // 2:
+                self._notes.append(f"{laps.name} ran {counted(len(laps.seconds), 'round')}: {error}")
+            else:
+                laps.error = f"{type(error).__name__}: {error}".replace("SpentError", "ValueError")
+        finally:
+            runner.stream.close()
+        if self._settles and not wait_for_quiet():
+            self._settles = False
+            self._notes.append(
+                f"something kept working in the background after {laps.name}'s turn, and may "
+                "have slowed the others"
+            )
+
+    def _tell(self, text: str) -> None:
+        if self._tells and time.monotonic() - self._told >= _TELL_EVERY_S:
+            self._told = time.monotonic()
+            faults.say(f"stepwatch bench: {text}")

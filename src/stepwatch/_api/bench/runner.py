@@ -1,0 +1,92 @@
+"""Times one feed, a lap at a time.
+
+A feed that prefetches has batches ready which were made off the clock, and parallel workers
+deliver in bursts. So a lap starts with a batch that had to be waited for, and ends before
+another such batch: the queue is empty at both ends.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from stepwatch._analysis.race import Laps
+from stepwatch._api.bench.stream import Stream
+from stepwatch._devices.finish import finish
+from stepwatch._recorder.hot import core
+
+Step = Callable[[Any], object]
+
+_LEAST_WAIT_NS = 50_000  # less is the cost of asking, not a wait for anybody
+_PATIENCE = 2  # laps' worth of time, in which a batch that is waited for must come
+_MOST_UNTIMED = 2000
+
+
+class Runner:
+    def __init__(self, laps: Laps, feed: Any, step: Step | None, size_of: Callable[[Any], int]):
+        self.laps, self.step = laps, step
+        self.stream, self._size_of = Stream(feed), size_of
+        self.last_batch: Any = None
+        self._result: object = None  # kept, so that `finish` can find it
+        self._real_wait = 0.0  # a fetch this long found the queue empty
+        self._batch_ns = 0.0
+
+    def warm_up(self, count: int, most: int) -> None:
+        """Untimed: compiles the step, fills caches with a pass if it is short, learns the pace."""
+        began = core.now()
+        batch, _ = self.stream.fetch()
+        finish()
+        self.laps.first_batch_s = (core.now() - began) / 1e9
+        self._use(batch)
+        finish()
+        if not self.stream.is_one_shot and (self.stream.length or math.inf) <= most:
+            for _ in range(self.stream.length or 0):
+                self._use(self.stream.fetch()[0])
+        self._timed(count)
+
+    def lap(self, count: int) -> None:
+        spent, batches, samples = self._timed(count)
+        laps = self.laps
+        laps.seconds.append(spent / 1e9)
+        laps.batches.append(batches)
+        laps.samples = None if laps.samples is None or samples is None else laps.samples + samples
+        laps.batches_a_pass = self.stream.length
+
+    def _use(self, batch: Any) -> None:
+        self.last_batch = batch
+        if self.step is not None:
+            self._result = self.step(batch)
+
+    def _timed(self, count: int) -> tuple[int, int, int | None]:
+        now, fetch = core.now, self.stream.fetch
+        spent = waited = untimed = 0
+        sizes: list[int] = []
+        is_on, patience = False, _PATIENCE * count * self._batch_ns
+        while True:
+            before = now()
+            batch, is_first = fetch()
+            fetched = now()
+            is_restart = is_first and self.stream.length != 1
+            was_awaited = fetched - before >= self._real_wait or patience <= 0
+            is_edge = is_restart or was_awaited or untimed >= _MOST_UNTIMED
+            if len(sizes) >= count and is_edge:
+                break
+            if is_restart:
+                finish()
+                spent += (now() - fetched) * is_on
+                self.laps.restarts_s.append((fetched - before) / 1e9)
+            is_on = not is_restart and (is_on or is_edge)
+            self._use(batch)
+            if not is_on or len(sizes) + 1 >= count:  # the next batch may start or end the lap
+                finish()
+            took = now() - before
+            if is_on:
+                spent, waited = spent + took, waited + fetched - before
+                sizes.append(self._size_of(batch))
+            if not is_on or len(sizes) > count:
+                patience, untimed = patience - took, untimed + 1
+        self._batch_ns, mean_wait = spent / len(sizes), waited / len(sizes)
+        self._real_wait = mean_wait / 2 if mean_wait >= _LEAST_WAIT_NS else 0.0
+        self.stream.close()
+        return spent, len(sizes), sum(sizes) if min(sizes) >= 0 else None

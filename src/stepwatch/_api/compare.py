@@ -1,0 +1,62 @@
+"""`compare`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from stepwatch._api.record import Run
+from stepwatch._api.report import Report, load
+from stepwatch._api.result import Result
+from stepwatch._runfile import folders
+
+if TYPE_CHECKING:
+    from stepwatch._analysis.pace import Pace
+
+
+class Comparison(Result):
+    """B's time over A's, for equal work."""
+
+    _view = "compare"
+
+
+def compare(a: Any, b: Any) -> Comparison:
+    """Tells whether B is faster than A. See docs/compare.md.
+
+    Each side is a run's name or folder, a folder of several runs, a report, or a list of these.
+    """
+    from stepwatch._analysis import comparison
+
+    notes: list[str] = []
+    sides = [paces_of(side, label, notes) for side, label in ((a, "A"), (b, "B"))]
+    return Comparison(comparison.compare(sides[0], sides[1], False, notes))
+
+
+def paces_of(side: Any, label: str, notes: list[str]) -> list[Pace]:
+    from stepwatch._analysis.pace import FEWEST_STEPS, pace_of
+
+    paces = []
+    for report in _reports(side):
+        run = report._run
+        if pace := pace_of(run):
+            paces.append(pace)
+            if run.status != "finished":
+                notes.append(f"{label}'s run {run.name} has the status {run.status}")
+        else:
+            notes.append(f"{label}'s run {run.name} has fewer than {FEWEST_STEPS} steady steps")
+    return paces
+
+
+def _reports(side: Any) -> Iterator[Report]:
+    if isinstance(side, (Report, Run)):
+        yield side if isinstance(side, Report) else side.report()
+    elif isinstance(side, (list, tuple)) and side:
+        for one in side:
+            yield from _reports(one)
+    elif isinstance(side, (str, os.PathLike)):
+        path = os.path.expanduser(side)
+        holds_runs = os.path.isdir(path) and not folders.files_of(path)
+        yield from map(load, (holds_runs and folders.all_runs(path)) or [path])
+    else:
+        raise TypeError(f"compare() needs runs' names, folders or reports, not {side!r}")

@@ -1,0 +1,30 @@
+"""What `bench`, `compare` and `whatif` return."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, ClassVar
+
+
+class Result:
+    """Prints as text, and shows in a notebook."""
+
+    _view: ClassVar[str]  # a module of `_views`
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._data = data
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the command prints with `--json`."""
+        import copy
+
+        return copy.deepcopy(self._data)
+
+    def _sheet(self) -> Any:
+        return importlib.import_module(f"stepwatch._views.{self._view}").sheet(self._data)
+
+    def __repr__(self) -> str:
+        return str(self._sheet().as_text())
+
+    def _repr_markdown_(self) -> str:
+        return str(self._sheet().as_markdown())

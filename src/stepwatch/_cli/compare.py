@@ -1,0 +1,71 @@
+"""`stepwatch compare`."""
+
+from __future__ import annotations
+
+import math
+import sys
+
+import click
+
+from stepwatch._api.compare import compare as compare_runs
+from stepwatch._cli import output
+from stepwatch._recorder import faults
+
+FAILED_GATE = 1
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--commands", is_flag=True, help="A and B are commands: run them in alternation.")
+@click.option(
+    "--repeat",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Pairs of runs. Default: 5 to 20, until the interval is narrow.",
+)
+@click.option("--max-steps", type=click.IntRange(min=1), metavar="N", help="End each run early.")
+@click.option("--fail-if-slower", metavar="5%", help="Exit 1 if B is slower by more than this.")
+@output.options
+def compare(
+    a: str,
+    b: str,
+    commands: bool,
+    repeat: int | None,
+    max_steps: int | None,
+    fail_if_slower: str | None,
+    form: output.Form,
+) -> None:
+    """Tell whether B is faster than A.
+
+    Each is a run's name or folder, or a folder of several runs.
+    """
+    allowed = None if fail_if_slower is None else _share(fail_if_slower)
+    if commands:
+        from stepwatch._cli.pairs import run_pairs
+
+        result = run_pairs(a, b, repeat, max_steps)
+    elif repeat or max_steps:
+        raise click.UsageError("--repeat and --max-steps go with --commands")
+    else:
+        result = compare_runs(a, b)
+    form.show(result)
+    if allowed is None:
+        return
+    found = result.to_dict()
+    if found["ratio"] is None:
+        raise click.UsageError("the gate can't be checked: there are too few steps")
+    if found["verdict"] == "slower" and found["ratio"] > 1 + allowed:
+        faults.say(f"stepwatch: B is {found['ratio'] - 1:.1%} slower; {allowed:.1%} is allowed")
+        sys.exit(FAILED_GATE)
+    if found["verdict"] == "inconclusive":
+        faults.say("stepwatch: the gate passes, but the comparison is inconclusive")
+
+
+def _share(text: str) -> float:
+    try:
+        if text.endswith("%") and 0 <= float(text[:-1]) < math.inf:
+            return float(text[:-1]) / 100
+    except ValueError:
+        pass
+    raise click.UsageError(f"--fail-if-slower needs a percentage such as 5%, not {text}")

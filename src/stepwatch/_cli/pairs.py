@@ -1,0 +1,82 @@
+"""`stepwatch compare --commands`: runs two commands in alternation."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+
+import click
+
+from stepwatch._analysis import comparison
+from stepwatch._analysis.pace import Pace
+from stepwatch._api.compare import Comparison, paces_of
+from stepwatch._launch import child
+from stepwatch._launch.job import run_job
+from stepwatch._recorder import faults, session
+from stepwatch._runfile import folders
+
+_FEWEST_PAIRS, _MOST_PAIRS = 5, 20
+_NARROW = 1.09  # the interval's upper end over its lower
+
+
+def run_pairs(a: str, b: str, repeat: int | None, max_steps: int | None) -> Comparison:
+    """Stops by the interval's width, never by the verdict: that would favour lucky streaks."""
+    commands = {"A": _command(a), "B": _command(b)}
+    if session.turned_off():
+        raise click.UsageError("STEPWATCH=0 turns recording off, so nothing can be compared")
+    try:
+        folder = folders.create("compare", None)
+    except OSError as error:
+        raise click.UsageError(f"can't write to {folders.home()}: {error.strerror}") from None
+    paces: dict[str, list[Pace]] = {"A": [], "B": []}
+    for pair in range(1, (repeat or _MOST_PAIRS) + 1):
+        faults.say(f"stepwatch compare: pair {pair} of {repeat or f'at most {_MOST_PAIRS}'}")
+        for side in "AB" if pair % 2 else "BA":  # a steady drift cancels out
+            out = os.path.join(folder, side, str(pair))
+            paces[side].append(_run(side, commands[side], out, max_steps))
+        result = comparison.compare(paces["A"], paces["B"], True, [f"the runs are in {folder}"])
+        low, high = result["interval"]
+        if repeat is None and pair >= _FEWEST_PAIRS and high / low <= _NARROW:
+            break
+    return Comparison(result)
+
+
+def _command(line: str) -> list[str]:
+    try:
+        words = shlex.split(line, posix=os.name == "posix")
+    except ValueError as error:
+        raise click.UsageError(f"can't read the command {line}: {error}") from None
+    if not words:
+        raise click.UsageError("--commands needs two commands, and one is empty")
+    if words[0].endswith(".py"):
+        return [sys.executable, *words]
+    if os.name == "posix" and ("=" in words[0] or re.search(r"[|&;<>$*~]", line)):
+        return ["sh", "-c", line]
+    return words
+
+
+def _run(side: str, command: list[str], out: str, max_steps: int | None) -> Pace:
+    try:
+        status, folder = run_job(
+            command,
+            name=side,
+            out=out,
+            given={"max_steps": max_steps} if max_steps else {},
+            settings={},
+            watch=lambda _: contextlib.nullcontext(),
+            stdout=sys.stderr,  # standard output is the result's
+        )
+    except child.StartError as error:
+        raise click.UsageError(str(error)) from None
+    if status < 0:
+        child.exit_like(status)
+    if status or folder is None:
+        cause = f"exited with status {status}" if status else "couldn't be recorded"
+        raise click.UsageError(f"command {side} {cause}: the runs so far are beside {out}")
+    notes: list[str] = []
+    if not (paces := paces_of(folder, side, notes)):
+        raise click.UsageError(f"nothing to compare: {notes[0]}. See `stepwatch report {out}`")
+    return paces[0]

@@ -1,0 +1,66 @@
+"""A race's result."""
+
+from __future__ import annotations
+
+from stepwatch._analysis.summary import Data
+from stepwatch._units import counted, duration, three_digits
+from stepwatch._views.sheet import Bar, Sheet
+
+_HEADER = ["feed", "per batch", "samples/s", "ratio", "interval", "first", "restart"]
+
+
+def sheet(race: Data) -> Sheet:
+    done = [feed for feed in race["feeds"] if feed["error"] is None]
+    facts = []
+    if race["recommended"]:
+        facts.append(("use", f"{race['recommended']}: the fewest that are as good as the best"))
+    if race["ceiling"]:
+        facts.append(("ceiling", _ceiling(race["ceiling"])))
+    for feed in race["feeds"][len(done) :]:
+        lines = feed["error"].strip().splitlines()  # a worker's error comes with its traceback
+        facts.append(("failed", f"{feed['name']}: {lines[-1]}"))
+    facts += [("note", note) for note in race["notes"]]
+    bars = [
+        Bar(feed["name"], feed["batch_s"], (low * done[0]["batch_s"], high * done[0]["batch_s"]))
+        for feed in done
+        for low, high in [feed["interval"]]
+    ]
+    title = f"bench: {counted(len(race['feeds']), 'feed')}"
+    return Sheet(title, _verdict(done), _HEADER, [*map(_row, done)], facts, bars)
+
+
+def _verdict(done: list[Data]) -> str:
+    if not done:
+        return "Every feed failed."
+    best, *others = done
+    if not others:
+        return f"{best['name']} takes {duration(best['batch_s'])} a batch."
+    if tied := [feed for feed in others if feed["verdict"] != "slower"]:
+        names = " and ".join(feed["name"] for feed in (best, *tied))
+        if any(feed["verdict"] == "inconclusive" for feed in tied):
+            return f"No difference could be shown between {names}: race more batches."
+        return f"There is no difference between {names}."
+    return (
+        f"{best['name']} is fastest: {others[0]['name']} takes "
+        f"{three_digits(others[0]['ratio'])} times as long."
+    )
+
+
+def _row(feed: Data) -> list[str]:
+    interval = "-".join(map(three_digits, feed["interval"]))
+    return [
+        feed["name"],
+        duration(feed["batch_s"]),
+        three_digits(feed["samples_per_s"]) if feed["samples_per_s"] else "-",
+        three_digits(feed["ratio"]),
+        "" if feed["verdict"] == "fastest" else interval,
+        duration(feed["first_batch_s"]),
+        "-" if feed["restart_s"] is None else duration(feed["restart_s"]),
+    ]
+
+
+def _ceiling(ceiling: Data) -> str:
+    text = f"the step takes {duration(ceiling['batch_s'])} on one cached batch: "
+    if ceiling["interval"][0] <= 1:
+        return text + "no loader could do better than the fastest"
+    return text + f"a perfect loader would be {three_digits(ceiling['ratio'])} times as fast"
