@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 
 def duration(seconds: float) -> str:
     """Three digits and a unit, or a clock from a minute on. ASCII only."""
@@ -30,3 +32,20 @@ def percent(share: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def ranges(spans: Iterable[range], most: int = 4) -> str:
+    """Ranks, in order, as in "ranks 0-2, 7"."""
+    merged: list[range] = []
+    for span in spans:
+        if merged and merged[-1].stop == span.start:
+            span = range(merged.pop().start, span.stop)
+        merged.append(span)
+    parts = [f"{one[0]}" + f"-{one[-1]}" * (len(one) > 1) for one in merged[:most]]
+    more = sum(map(len, merged[most:]))
+    noun = "rank" if sum(map(len, merged)) == 1 else "ranks"
+    return f"{noun} {', '.join(parts)}" + f" and {more:,} more" * (more > 0)
+
+
+def ranks(numbers: Iterable[int]) -> str:
+    return ranges(range(number, number + 1) for number in sorted(numbers))

@@ -4,6 +4,7 @@
 ADAPTERS = [
     ("torch", "torch.model:attach"),
     ("torch", "torch.loader:attach"),
+    ("torch", "torch.distributed:attach"),
     ("torch._dynamo", "torch.compiler:attach"),
     ("safetensors.torch", "torch.model:attach_safetensors"),
     ("tensorflow", "tensorflow.functions:attach"),

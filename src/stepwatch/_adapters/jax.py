@@ -12,7 +12,7 @@ from typing import Any
 
 from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Function, Patches, wrapper
-from stepwatch._recorder import compiles
+from stepwatch._recorder import compiles, faults, session
 from stepwatch._runfile import phases
 
 _JITTED = re.compile(r"jit[(_](.*?)\)?")
@@ -29,6 +29,8 @@ def attach(patches: Patches, jax: Any) -> None:
                 bare = found[1] if (found := _JITTED.fullmatch(name)) else name
                 if compiles.enter(spans.COMPILE, bare, counts="backend_compile" in event):
                     local.stage = stage
+                if "backend_compile" in event:
+                    _note_rank(jax)
             return enter(stage)
 
         return __enter__
@@ -47,3 +49,11 @@ def attach(patches: Patches, jax: Any) -> None:
     stages = "_src.dispatch.LogElapsedTimeContextManager"
     if patches.wrap(jax, f"{stages}.__exit__", on_exit, phases.COMPILE):
         patches.wrap(jax, f"{stages}.__enter__", on_enter, phases.COMPILE)
+
+
+def _note_rank(jax: Any) -> None:
+    """At a compile, since asking any earlier would start the back end."""
+    if (run := session.current) and run.first_time("JAX's rank"):
+        with faults.guard("this process's rank is unknown"):
+            if jax.process_count() > 1:
+                run.become_a_rank(jax.process_index(), jax.process_count())

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import numpy as np
 
 from stepwatch._analysis import status
+from stepwatch._analysis.attempts import start_order
 from stepwatch._analysis.history import History
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.progress import Data, live_figures, progress_of
+from stepwatch._analysis.standing import standing_of, with_culprit
 from stepwatch._analysis.timeline import aside
 from stepwatch._runfile import folders, ops
 from stepwatch._runfile.chunks import NewerVersionError
@@ -17,6 +21,7 @@ from stepwatch._runfile.follower import Follower
 from stepwatch._runfile.format import RunFileError
 from stepwatch._runfile.reader import ProcessFile
 
+_STILL_S = 2.0
 _UNSETTLED_ROWS = 3
 _CONTEXT_ROWS = 24  # settled steps that stay in the window, for the inference of later ones
 _DEVICE_PATIENCE_NS = 10 * 10**9
@@ -58,6 +63,7 @@ class LiveRun:
     def __init__(self, folder: str, launch: str | None = None, only: str | None = None) -> None:
         self._folder, self._launch, self._only = folder, launch, only
         self._followed: dict[str, _Followed] = {}
+        self._peers: dict[str, _Followed] = {}
         self._ignored: set[str] = set()
 
     def refresh(self) -> Data | None:
@@ -65,26 +71,53 @@ class LiveRun:
         self._read()
         followed = list(self._followed.values())
         launchers = [one.file for one in followed if one.file.meta.get("role") == "launcher"]
-        launcher = launchers[0] if launchers else None
         processes = [one for one in followed if one.file.meta.get("role") == "process"]
         if not processes:
-            return self._of_launcher(launcher) if launcher else None
+            return self._of_launcher(launchers[0]) if launchers else None
         chosen = min(processes, key=_claim)
         if chosen.history.steps:
             self._drop_higher_ranks(chosen)
-        state = status.status_of(launcher, [chosen.file])
-        if launcher and state != "running" and status.status_of(launcher, []) == "running":
+        state = status.status_of(launchers, [chosen.file])
+        if launchers and state != "running" and status.status_of(launchers, []) == "running":
             state = "running" if not chosen.history.steps else state  # its next process may train
+        progress = progress_of(chosen.process, chosen.history, state)
+        if chosen.file.rank or (chosen.file.ranks or 0) > 1:
+            state, progress = self._among_peers(chosen, state, progress)
         return {
             "name": str(chosen.file.merged("given").get("name") or chosen.file.meta["name"]),
             "status": state,
             "rank": chosen.file.rank,
-            **progress_of(chosen.process, chosen.history, state),
+            **progress,
             **live_figures(chosen.process, chosen.history),
         }
 
+    def _among_peers(self, chosen: _Followed, state: str, progress: Data) -> tuple[str, Data]:
+        """The other ranks are read only while this one doesn't move."""
+        own = standing_of(chosen.process, chosen.history)
+        if own.status == "finished" or (
+            own.status == "running" and own.still_s < _STILL_S and not own.hang
+        ):
+            return state, progress
+        latest = {chosen.file.rank: chosen}
+        for peer in sorted(self._read_peers(chosen), key=lambda one: start_order(one.file)):
+            latest[peer.file.rank] = chosen if peer.file.rank == chosen.file.rank else peer
+        ranks = [standing_of(one.process, one.history) for _, one in sorted(latest.items())]
+        if any(one.status == "running" for one in ranks):
+            state = "running"
+        return state, with_culprit(progress, ranks) if len(ranks) > 1 else progress
+
+    def _read_peers(self, chosen: _Followed) -> Iterator[_Followed]:
+        for path in folders.files_of(os.path.dirname(chosen.file.path)):
+            if os.path.basename(path).startswith("process") and path != chosen.file.path:
+                peer = self._peers.setdefault(path, _Followed(path))
+                with contextlib.suppress(RunFileError):
+                    peer.refresh(None)
+                    # Not one of an earlier attempt, which was over when this one began.
+                    if peer.file.unix_until >= chosen.file.meta["unix_time"]:
+                        yield peer
+
     def _of_launcher(self, launcher: ProcessFile) -> Data | None:
-        state = status.status_of(launcher, [])
+        state = status.status_of([launcher], [])
         return None if state == "running" else {"name": launcher.meta["name"], "status": state}
 
     def _read(self) -> None:

@@ -45,12 +45,11 @@ def _phase_at(process: Process, times: Ints, nodes: Flags) -> Flags:
 
 
 def training_workers(process: Process, workers: list[ProcessFile]) -> list[ProcessFile]:
-    """Those of this process that made most of their batches while it wasn't validating."""
+    """Those that made most of their batches while it wasn't validating."""
     validating, found = process.timeline.inside(phases.VALIDATION), []
     for file in workers:
         times = aside(file, ops.LOADED)[0]
-        is_own = all(file.meta.get(key) == process.file.meta.get(key) for key in ("host", "rank"))
-        if is_own and len(times) and _phase_at(process, times, validating).mean() < 0.5:
+        if len(times) and _phase_at(process, times, validating).mean() < 0.5:
             found.append(file)
     return found
 

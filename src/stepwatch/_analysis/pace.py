@@ -66,7 +66,11 @@ def pace_of(run: Run) -> Pace | None:
         name=run.name,
         settings=_settings(run),
         work={unit: _work(seconds, each[steady], each.sum()) for unit, each in amounts.items()},
-        training_s={name: float(spent[name].sum()) for name in by_phase(process.loop_own_times) if name in spent},
+        training_s={
+            name: float(spent[name].sum())
+            for name in by_phase(process.loop_own_times)
+            if name in spent
+        },
         occasional_s=occasional,
         warmup_s=timeline.seconds(int(cycles.start[0]), first),
         losses=_losses(run),

@@ -59,7 +59,7 @@ def phase_order(name: str) -> float:
 class Process:
     def __init__(self, file: ProcessFile) -> None:
         self.file = file
-        self.ended = "end" in file.notes
+        self.ended = "end" in file.notes or bool(file.merged("process").get("left"))
         self.track = training_track(file)
         self.timeline = timeline = Timeline(file, self.track)
         self._book_dispatch()

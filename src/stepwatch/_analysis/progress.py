@@ -65,13 +65,14 @@ def progress_of(process: Process, history: History, status: str | None) -> Data:
         "phase": phase if unfinished else None,
         "where": where(stack) if unfinished else None,
         "hang": _hang(process, history, plan, position.left, stack) if running else None,
+        "culprit": None,
     }
 
 
 def final_progress(process: Process | None, status: str | None) -> Data:
     """Of a run that is over, and needs no forecast."""
     keys = ("at", "eta_s", "eta_range_s", "step", "steps", "epoch", "epochs", "step_in_epoch")
-    progress: Data = dict.fromkeys((*keys, "steps_per_epoch", "phase", "where", "hang"))
+    progress: Data = dict.fromkeys((*keys, "steps_per_epoch", "phase", "where", "hang", "culprit"))
     if process is not None:
         progress["at"] = process.file.unix_until if process.file.meta else None
         progress["step"] = plan_of(process.file).get("first_step", 0) + int(

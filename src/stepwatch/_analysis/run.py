@@ -8,14 +8,16 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from stepwatch._analysis import lines, loader, status
+from stepwatch._analysis import lines, loader, standing
 from stepwatch._analysis.cycles import Cycles
 from stepwatch._analysis.history import History
-from stepwatch._analysis.process import Process, by_phase
+from stepwatch._analysis.process import by_phase
 from stepwatch._analysis.progress import final_progress, progress_of
-from stepwatch._analysis.timeline import Timeline
+from stepwatch._analysis.rank import Rank
+from stepwatch._analysis.roster import Roster
+from stepwatch._analysis.training import whole_job
+from stepwatch._analysis.waits import Straggler, Waits
 from stepwatch._analysis.whatif import Replay
-from stepwatch._runfile import format as fmt
 from stepwatch._runfile import phases
 from stepwatch._runfile.phases import Path
 from stepwatch._runfile.reader import ProcessFile, RunFiles
@@ -33,92 +35,93 @@ def mean_of(tables: Iterable[Mapping[Key, float]]) -> dict[Key, float]:
 class Run:
     """Figures over several ranks are their mean. With no files, nothing is measured."""
 
-    def __init__(self, files: RunFiles) -> None:
-        self.folder = files.folder
-        self.notes = list(files.problems)
-        attempt = self._latest_attempt(files.processes)
-        self.launcher = next((f for f in attempt if f.meta.get("role") == "launcher"), None)
-        recorded = [file for file in attempt if file is not self.launcher]
-        self.workers = [file for file in recorded if "worker" in file.merged("process")]
-        self._others: list[Process] = []
-        self.ranks = self._choose_ranks(
-            [f for f in recorded if "worker" not in f.merged("process")]
-        )
-        self.files = attempt
-        trainers = [process.file for process in self.ranks.values()]
-        self.status = status.status_of(self.launcher, trainers) if attempt else None
+    def __init__(self, files: RunFiles, only: tuple[Roster, Rank] | None = None) -> None:
+        self.folder, self._files = files.folder, files
+        self._roster = roster = only[0] if only else Roster(files)
+        self.attempts, self.attempt = roster.attempts, roster.attempt
+        self.ranks = {only[1].file.rank: only[1]} if only else roster.ranks
+        first = min(self.ranks.values(), key=lambda rank: not rank.steps, default=None)
+        self.first = roster.process_of(first) if first else None
+        self.status = self.attempt.status
+        self.notes = [*files.problems, *roster.notes()]
         self._note_what_is_missing()
 
-    def _latest_attempt(self, files: list[ProcessFile]) -> list[ProcessFile]:
-        files = sorted(files, key=lambda file: file.meta.get("unix_time", 0.0))
-        launches = list(dict.fromkeys(file.meta["launch"] for file in files if file.meta))
-        if len(launches) <= 1:
-            return files
-        earlier = counted(len(launches) - 1, "earlier run")
-        self.notes.append(f"the folder also holds {earlier}; give one's file to see its report")
-        return [file for file in files if file.meta.get("launch") == launches[-1]]
-
-    def _choose_ranks(self, files: list[ProcessFile]) -> dict[int, Process]:
-        processes = [Process(file) for file in files]
-        ranks: dict[int, Process] = {}
-        for process in sorted(processes, key=lambda process: -len(process.steps)):
-            rank = process.file.rank
-            if rank not in ranks and (len(process.steps) or not ranks):
-                ranks[rank] = process
-            else:
-                self._others.append(process)
-        if unranked := sum(len(process.steps) > 0 for process in self._others):
-            self.notes.append(
-                f"{unranked} more of its processes trained, with no rank of their own: "
-                "the figures are of the one with the most steps"
-            )
-        return dict(sorted(ranks.items()))
+    def of_rank(self, number: int) -> Run:
+        """As if the run had this rank alone."""
+        return Run(self._files, (self._roster, self.ranks[number]))
 
     def _note_what_is_missing(self) -> None:
-        for file in self.files:
+        for file in (*self.attempt.files, *(worker for worker, _ in self._roster.workers())):
             self.notes += file.problems
             self.notes += [str(note.get("message")) for note in file.notes.get("warning", [])]
+        if (groups := self.noted("given").get("data_parallel")) and self._roster.size % groups:
+            self.notes.append(
+                f"the data-parallel size {groups} is ignored: it doesn't divide "
+                f"{counted(self._roster.size, 'rank')}"
+            )
         if lost := self.time_s.get(phases.UNRECORDED):
             self.notes.append(
                 f"{duration(lost)} are unrecorded: the counts leave out the steps of that time"
             )
         if self.status in ("finished", "failed") and not all(p.ended for p in self.ranks.values()):
             self.notes.append("the recording stops before the job did: later time is left out")
-        if not all(process.learning_seen for process in self.ranks.values()):
+        if not all(rank.learning_seen for rank in self.ranks.values()):
             self.notes.append("no backward pass or optimizer was seen: each batch counts as a step")
         if most := self.noted("stopped").get("max_steps"):
             self.notes.append(f"--max-steps ended the script after {counted(most, 'step')}")
         self.notes = list(dict.fromkeys(self.notes))
 
-    @property
-    def first(self) -> Process | None:
-        return next(iter(self.ranks.values()), None)
-
     def noted(self, kind: str) -> dict[str, Any]:
         """What the launcher and the first rank noted; the launcher's word wins."""
-        files = filter(None, (self.first.file if self.first else None, self.launcher))
+        files = [*([self.first.file] if self.first else []), *self.attempt.launchers[:1]]
         return {key: value for file in files for key, value in file.merged(kind).items()}
 
     @property
     def name(self) -> str:
         given = self.noted("given").get("name") or next(
-            (file.meta["name"] for file in self.files if file.meta.get("name")), None
+            (file.meta["name"] for file in self.attempt.files if file.meta.get("name")), None
         )
         return str(given or os.path.basename(self.folder))
 
     @cached_property
     def progress(self) -> dict[str, Any]:
         if self.first is None or self.status not in ("running", "killed"):
-            return final_progress(self.first, self.status)
-        return progress_of(self.first, History().with_the_rest(self.first), self.status)
+            progress = final_progress(self.first, self.status)
+        else:
+            progress = progress_of(self.first, History().with_the_rest(self.first), self.status)
+        ranks = [rank.standing for _, rank in sorted(self.attempt.ranks.items()) if rank.standing]
+        is_troubled = len(ranks) > 1 and self.status != "finished"
+        return standing.with_culprit(progress, ranks) if is_troubled else progress
+
+    @cached_property
+    def train(self) -> dict[str, Any]:
+        size = self._roster.size
+        groups = self.noted("given").get("data_parallel") or size
+        sharing = 1 if size % groups else size // groups
+        return whole_job([rank.train for rank in self.ranks.values()], sharing)
+
+    @cached_property
+    def waits(self) -> Waits | None:
+        rounds = {n: rank.rounds for n, rank in self.ranks.items() if rank.rounds}
+        rounds = {n: one for n, one in rounds.items() if one.count}
+        return Waits(rounds) if len(rounds) > 1 else None
+
+    @cached_property
+    def straggler(self) -> Straggler | None:
+        return self.waits.straggler() if self.waits else None
+
+    @cached_property
+    def workers(self) -> list[ProcessFile]:
+        """Of the first rank."""
+        return self._roster.workers_of(self.first.file) if self.first else []
 
     @cached_property
     def own_times(self) -> dict[Path, float]:
-        return mean_of(process.own_times for process in self.ranks.values())
+        return mean_of(rank.own_times for rank in self.ranks.values())
 
     @cached_property
     def loop_own_times(self) -> dict[Path, float]:
-        return mean_of(process.loop_own_times for process in self.ranks.values())
+        return mean_of(rank.loop_own_times for rank in self.ranks.values())
 
     @cached_property
     def time_s(self) -> dict[str, float]:
@@ -130,15 +133,15 @@ class Run:
 
     @property
     def wall_s(self) -> float | None:
-        return self._mean(process.wall_s for process in self.ranks.values())
+        return self._mean(rank.wall_s for rank in self.ranks.values())
 
     @property
     def loop_s(self) -> float | None:
-        return self._mean(process.loop_s for process in self.ranks.values())
+        return self._mean(rank.loop_s for rank in self.ranks.values())
 
     @property
     def own_cost_s(self) -> float | None:
-        return self._mean(process.file.own_cost / 1e9 for process in self.ranks.values())
+        return self._mean(rank.file.own_cost / 1e9 for rank in self.ranks.values())
 
     @staticmethod
     def _mean(values: Iterable[float | None]) -> float | None:
@@ -175,13 +178,12 @@ class Run:
     def beside(self) -> dict[str, dict[str, float]]:
         """Seconds by phase of other threads, workers and processes, each kind summed."""
         found: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        sources = [("threads", p.file, p.track) for p in self.ranks.values()]
-        sources += [("workers", file, fmt.ASIDE) for file in self.workers]
-        sources += [("processes", process.file, fmt.ASIDE) for process in self._others]
-        for kind, file, training in sources:
-            for track in file.tracks.keys() - {fmt.ASIDE, training}:
-                timeline = Timeline(file, track)
-                for phase, seconds in by_phase(timeline.own_times(0, timeline.last)).items():
-                    if phase not in (phases.OTHER, phases.UNRECORDED):
-                        found[kind][phase] += seconds
+        sources = [("threads", rank.threads_s) for rank in self.ranks.values()]
+        sources += [("workers", spent) for _, spent in self._roster.workers()]
+        for other in self.attempt.others:
+            sources += [("processes", other.threads_s), ("processes", by_phase(other.own_times))]
+        unclaimed = (phases.OTHER, phases.UNRECORDED, phases.STARTUP, phases.SHUTDOWN)
+        for kind, spent in sources:
+            for phase in (name for name in spent if name not in unclaimed):
+                found[kind][phase] += spent[phase]
         return {kind: dict(spent) for kind, spent in found.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import time
+from collections.abc import Sequence
 
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.writer import host_name
@@ -12,29 +13,41 @@ _SILENCE_S = 30.0  # another host's process is taken for dead after this long wi
 _WORST_FIRST = ("running", "killed", "failed", "interrupted", "finished")
 
 
-def status_of(launcher: ProcessFile | None, processes: list[ProcessFile]) -> str:
-    """The launcher saw the exit status; without its word, the processes' own files tell."""
+def status_of(launchers: Sequence[ProcessFile], processes: Sequence[ProcessFile]) -> str:
+    """A launcher saw the exit status; without its word, the processes' own files tell."""
+    told = {one.meta["launch"]: _told_by(one) for one in launchers}
+    own = [told.get(file.meta.get("launch")) or own_status(file) for file in processes]
+    launches = {file.meta.get("launch") for file in processes}
+    for launcher in launchers:
+        state = told[launcher.meta["launch"]] or own_status(launcher)
+        # Between the attempts of an elastic job, the launcher is all that lives.
+        restarts = state == "running" and any(file.ranks for file in processes)
+        if (restarts and set(own) != {"finished"}) or launcher.meta["launch"] not in launches:
+            own.append(state)
+    return min(own, key=_WORST_FIRST.index)
+
+
+def _told_by(launcher: ProcessFile) -> str | None:
     status = exit_status_of(launcher)
-    if status is None:
-        own = [_own_status(file) for file in processes or filter(None, [launcher])]
-        return min(own, key=_WORST_FIRST.index)
-    if status == 0:
-        return "finished"
+    if not status:
+        return None if status is None else "finished"
     if status in (-signal.SIGINT, 128 + signal.SIGINT):
         return "interrupted"
     return "killed" if status < 0 else "failed"
 
 
-def exit_status_of(launcher: ProcessFile | None) -> int | None:
-    status = launcher.merged("end").get("exit_status") if launcher else None
+def exit_status_of(launcher: ProcessFile) -> int | None:
+    status = launcher.merged("end").get("exit_status")
     return status if isinstance(status, int) else None
 
 
-def _own_status(file: ProcessFile) -> str:
+def own_status(file: ProcessFile) -> str:
     status = file.merged("end").get("status")
     if status in _WORST_FIRST:
         return str(status)
-    return "running" if is_alive(file) else "killed"
+    if is_alive(file):
+        return "running"
+    return "finished" if file.merged("process").get("left") else "killed"
 
 
 def is_alive(file: ProcessFile) -> bool:

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from stepwatch._analysis import blame, extras, metrics, status, usage
+from stepwatch._analysis import attempts, blame, extras, metrics, usage
 from stepwatch._analysis.process import Process, by_phase, phase_order
+from stepwatch._analysis.rank import Rank
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.training import mean_step
 from stepwatch._runfile import phases
 from stepwatch._runfile.phases import Path
 
@@ -20,21 +22,20 @@ Data = dict[str, Any]
 
 def summarize(run: Run) -> Data:
     first = run.first
-    trains = {rank: train_figures(process) for rank, process in run.ranks.items()}
     return {
         "schema": SCHEMA,
         "name": run.name,
         "path": run.folder or None,
         "command": run.noted("process").get("command"),
-        "started_at": min((f.meta["unix_time"] for f in run.files if f.meta), default=None),
+        "started_at": run.attempts[0].started_at,
         "status": run.status,
-        "exit_status": status.exit_status_of(run.launcher),
+        "exit_status": run.attempt.exit_status,
         "wall_s": run.wall_s,
         "loop_s": run.loop_s,
         "time_s": run.time_s,
         "loop_time_s": run.loop_time_s,
         "phases": _tree(run),
-        "train": _whole_job(list(trains.values())),
+        "train": run.train,
         "epochs": _epochs(first) if first else [],
         "metrics": _finite(metrics.means(first.metrics, 0, first.timeline.last)) if first else {},
         "compiles": extras.compiles(first) if first else [],
@@ -44,55 +45,20 @@ def summarize(run: Run) -> Data:
         "beside_s": run.beside(),
         "own_cost_s": run.own_cost_s,
         "progress": run.progress,
-        "ranks": [
-            {"rank": rank, "time_s": by_phase(process.own_times), "train": trains[rank]}
-            for rank, process in run.ranks.items()
-        ],
+        "ranks": [_rank(run, number, rank) for number, rank in run.ranks.items()],
+        "attempts": attempts.described(run.attempts),
         "notes": run.notes,
     }
 
 
-def train_figures(process: Process) -> Data:
-    steps, steady, warm = process.steps, process.steady, slice(process.warmup_rows)
-    sized = len(steps) > 0 and bool((steps.size >= 0).all())
-    steady_s = float(process.row_s[steady].sum())
-    step_s: Data = dict.fromkeys(("mean", "p50", "p95", "max"))
-    if steady.any():
-        each = process.row_s[steady] / steps.fused[steady]
-        p50, p95, slowest = np.quantile(each, (0.5, 0.95, 1.0)).tolist()
-        step_s = {"mean": _mean_step(process, steady), "p50": p50, "p95": p95, "max": slowest}
+def _rank(run: Run, number: int, rank: Rank) -> Data:
     return {
-        "steps": int(steps.fused.sum()),
-        "updates": process.updates,
-        "samples": int(steps.size.sum()) if sized else None,
-        "unit": str(process.file.merged("plan").get("unit", "samples")),
-        "epochs": len(process.epochs) or None,
-        "warmup_steps": int(steps.fused[warm].sum()),
-        "warmup_s": float(process.row_s[warm].sum()),
-        "samples_per_s": float(steps.size[steady].sum() / steady_s) if sized and steady_s else None,
-        "batch_s": _mean_step(process, process.whole),
-        "step_s": step_s,
-        **extras.tokens(process),
+        "rank": number,
+        "host": rank.file.meta.get("host"),
+        "time_s": by_phase(rank.own_times),
+        "train": rank.train,
+        "waited_s": run.waits.waited_s.get(number) if run.waits else None,
     }
-
-
-def _mean_step(process: Process, rows: Any) -> float | None:
-    steps = int(process.steps.fused[rows].sum())
-    return float(process.row_s[rows].sum()) / steps if steps else None
-
-
-def _whole_job(trains: list[Data]) -> Data:
-    if not trains:
-        unknown = ("steps", "updates", "samples", "unit", "epochs", "warmup_steps", "warmup_s")
-        figures: Data = dict.fromkeys(
-            (*unknown, "samples_per_s", "batch_s", "tokens", "tokens_per_s")
-        )
-        return figures | {"step_s": dict.fromkeys(("mean", "p50", "p95", "max"))}
-    job = dict(trains[0])
-    for key in ("samples", "samples_per_s", "tokens", "tokens_per_s"):
-        values = [train[key] for train in trains]
-        job[key] = None if None in values else sum(values)
-    return job
 
 
 def _epochs(process: Process) -> list[Data]:
@@ -114,7 +80,7 @@ def _epochs(process: Process) -> list[Data]:
                 "wall_s": timeline.seconds(start, end),
                 "steps": int(steps.fused[first:last].sum()),
                 "samples": int(sizes.sum()) if len(sizes) and (sizes >= 0).all() else None,
-                "batch_s": _mean_step(process, first + np.flatnonzero(process.whole[first:last])),
+                "batch_s": mean_step(process, first + np.flatnonzero(process.whole[first:last])),
                 "time_s": {name: float(each[index]) for name, each in spent.items() if each[index]},
                 "metrics": _finite(metrics.means(process.metrics, start, end)),
             }

@@ -91,6 +91,10 @@ class Monitor:
             return
         if now is None or "step" not in now:
             return
+        culprit = now["culprit"]
+        # Of several ranks, the first tells; a second does if the first is the one in trouble.
+        if culprit and now["rank"] != (culprit["rank"] == 0) and self._only:
+            return
         if now["hang"] and not self._is_hung:
             self._screen.keep(live.alert(now))
         elif self._is_hung and not now["hang"] and now["status"] == "running":
@@ -116,7 +120,7 @@ class Monitor:
 
 def monitor_of(run: Session, draws: bool) -> Monitor:
     """For a run that the script opened itself. Until it has cause, it reads nothing."""
-    draws = draws and not run.flusher.writer.meta["rank"]
+    draws = draws and not run.rank
     if draws:  # now, and not on a thread that races the script's own imports
         import stepwatch._analysis.live
         import stepwatch._views.live  # noqa: F401

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import TracebackType
 
 from stepwatch._api.monitor import monitor_of
-from stepwatch._api.report import Report, load, report_of_nothing
+from stepwatch._api.report import Report, load, load_when_all_have_ended, report_of_nothing
 from stepwatch._launch import attach as attaching
 from stepwatch._recorder import checks, faults, session
 from stepwatch._recorder.hot import OFF, core
@@ -97,7 +97,8 @@ class Run:
     def _print_report(self) -> None:
         if self._session and self._session.is_whole and self._session.fault is None:
             with faults.guard("there is no report"):
-                self.report()._show(sys.stderr)
+                if self.path and not self._session.rank:
+                    load_when_all_have_ended(self.path)._show(sys.stderr)
 
 
 def record(
@@ -113,6 +114,7 @@ def record(
     enabled: bool = True,
     exact: bool = False,
     hang_after: float | None = None,
+    data_parallel: int | None = None,
 ) -> Run:
     """Opens a run, or joins the one that is open.
 
@@ -121,12 +123,11 @@ def record(
     data by default. `quiet` prints nothing, and `enabled=False` records nothing. `exact`
     waits for the device at each phase edge, which slows the job. `progress=False` draws no
     live line. `hang_after` is the shortest time, in seconds, that may count as a hang.
+    `data_parallel` is how many ranks get batches of their own, if some share theirs.
     """
     global _implicit
-    check_options(
-        name, epochs=epochs, steps=steps, warmup=warmup, progress=progress, hang_after=hang_after
-    )
-    lengths = {"epochs": epochs, "steps": steps, "warmup": warmup}
+    lengths = {"epochs": epochs, "steps": steps, "warmup": warmup, "data_parallel": data_parallel}
+    check_options(name, progress=progress, hang_after=hang_after, **lengths)
     plan: dict[str, object] = {key: int(n) for key, n in lengths.items() if n is not None}
     out = None if out is None else os.fspath(out)
     run = Run(name or _script_name())
@@ -163,7 +164,7 @@ def check_options(name: object, **options: object) -> None:
     after = options.get("hang_after")
     if after is not None and not (isinstance(after, (int, float)) and 0 < after < math.inf):
         raise ValueError(f"hang_after must be a positive number of seconds, not {after!r}")
-    for key, least in (("epochs", 1), ("steps", 1), ("warmup", 0)):
+    for key, least in (("epochs", 1), ("steps", 1), ("warmup", 0), ("data_parallel", 1)):
         checks.optional_count(key, options.get(key), least)
 
 

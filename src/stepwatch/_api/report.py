@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from stepwatch._runfile.format import RunFileError
 if TYPE_CHECKING:
     from stepwatch._api.whatif import WhatIf
     from stepwatch._runfile.reader import RunFiles
+
+_PEERS_PATIENCE_S = 2.0
 
 
 class Report:
@@ -34,12 +37,16 @@ class Report:
         return copy.deepcopy(self._data)
 
     def whatif(
-        self, *, workers: int | None = None, faster: Mapping[str, float] | None = None
+        self,
+        *,
+        workers: int | None = None,
+        faster: Mapping[str, float] | None = None,
+        without_straggler: bool = False,
     ) -> WhatIf:
-        """Predicts the loop with so many loader workers, or with phases so many times as fast."""
+        """Predicts the loop after a change. See docs/whatif.md."""
         from stepwatch._api.whatif import WhatIf
 
-        return WhatIf(self._run, workers, faster)
+        return WhatIf(self._run, workers, faster, without_straggler)
 
     def __repr__(self) -> str:
         from stepwatch._views import terminal
@@ -62,10 +69,10 @@ def load(run: str | os.PathLike[str] | None = None) -> Report:
 
     Raises `RunFileError` if there is no such run, or nothing of it can be read.
     """
-    from stepwatch._runfile.reader import read_run
+    from stepwatch._runfile.reader import RunFiles
 
     path = folders.resolve(run)
-    files = read_run(path)
+    files = RunFiles(path)
     try:
         return Report(files)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -73,10 +80,20 @@ def load(run: str | os.PathLike[str] | None = None) -> Report:
         raise RunFileError(f"{path} holds records that make no sense: {error!r}") from error
 
 
+def load_when_all_have_ended(folder: str) -> Report:
+    """Other nodes' ranks end a moment after this one."""
+    deadline = time.monotonic() + _PEERS_PATIENCE_S
+    while (report := load(folder))._data["status"] == "running" and time.monotonic() < deadline:
+        if len(report._data["ranks"]) == 1:
+            break
+        time.sleep(0.3)
+    return report
+
+
 def report_of_nothing(name: str, why: str) -> Report:
     from stepwatch._runfile.reader import RunFiles
 
-    report = Report(RunFiles("", [], []))
+    report = Report(RunFiles(None))
     report._data["name"] = name
     report._data["findings"][0]["advice"] = why
     return report

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from stepwatch._analysis import rank_whatif
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.summary import SCHEMA
 from stepwatch._analysis.whatif import Change
@@ -21,17 +22,27 @@ class WhatIf(Result):
 
     _view = "whatif"
 
-    def __init__(self, run: Run, workers: int | None, faster: Mapping[str, float] | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        workers: int | None,
+        faster: Mapping[str, float] | None,
+        without_straggler: bool,
+    ) -> None:
         change = Change(checks.optional_count("workers", workers), _checked(faster or {}))
-        if change.workers is None and not change.faster:
+        if change.workers is None and not change.faster and not without_straggler:
             raise ValueError("whatif needs a change: a number of workers, or a faster phase")
         if (change.workers or 0) > _MOST_WORKERS:
             raise ValueError(f"workers must be at most {_MOST_WORKERS}, not {workers}")
         for doubt in too_little_data.find(run):
             raise ValueError(f"there is no prediction. {doubt.message}")
         _check_phases(run, change)
-        asked = {"workers": change.workers, "faster": dict(change.faster)}
-        predicted = run.replay.predict(change).to_dict()
+        if without_straggler and run.waits is None:
+            raise ValueError("a run of one rank has no straggler")
+        late = run.straggler.ranks if without_straggler and run.straggler else []
+        asked: dict[str, object] = {"workers": change.workers, "faster": dict(change.faster)}
+        asked["without_ranks"] = late if without_straggler else None
+        predicted = rank_whatif.predict(run, change, without_straggler).to_dict()
         super().__init__({"schema": SCHEMA, "name": run.name, **asked, **predicted})
 
 

@@ -14,10 +14,11 @@ import click
 
 from stepwatch._api.monitor import Monitor
 from stepwatch._api.record import name_of_script
-from stepwatch._api.report import load
+from stepwatch._api.report import load_when_all_have_ended
 from stepwatch._launch import child
 from stepwatch._launch.job import run_job
 from stepwatch._recorder import faults
+from stepwatch._runfile import cluster
 
 _COUNT = click.IntRange(min=1)
 _SECONDS = click.FloatRange(0, 1e9, min_open=True)
@@ -46,6 +47,9 @@ class _RunCommand(click.Command):
 @click.option("--epochs", type=_COUNT, metavar="N", help="The planned number of epochs.")
 @click.option("--steps", type=_COUNT, metavar="N", help="The planned number of steps.")
 @click.option("--max-steps", type=_COUNT, metavar="N", help="End the script after N steps.")
+@click.option(
+    "--data-parallel", type=_COUNT, metavar="N", help="How many ranks get batches of their own."
+)
 @click.option("--hang-after", type=_SECONDS, metavar="S", help="The shortest hang. Default: 10 s.")
 @click.option("--exact", is_flag=True, help="Wait for the device at each phase edge.")
 @click.option("--quiet", is_flag=True, help="Print nothing but warnings.")
@@ -65,10 +69,10 @@ def run(job: list[str], out: str | None, quiet: bool, exact: bool, **plan: Any) 
         )
     except child.StartError as error:
         raise click.UsageError(str(error)) from None
-    if folder is not None and not quiet:
+    if folder is not None and not quiet and cluster.is_first():
         try:
             with faults.guard("there is no report"):
-                load(folder)._show(sys.stderr)
+                load_when_all_have_ended(folder)._show(sys.stderr)
         except KeyboardInterrupt:
             pass
     child.exit_like(status)

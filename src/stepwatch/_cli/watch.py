@@ -48,11 +48,11 @@ def watch(run: str | None) -> None:
 
 def _follow(path: str) -> Iterator[dict[str, Any]]:
     from stepwatch._analysis.live import LiveRun
-    from stepwatch._runfile.reader import read_run
+    from stepwatch._runfile.reader import RunFiles
 
     live = LiveRun(path, only=path if os.path.isfile(path) else None)
     if (now := live.refresh()) is None:
-        read_run(path)  # it says what is wrong, unless the job is only starting
+        next(iter(RunFiles(path)))  # it says what is wrong, unless the job is only starting
     while True:
         if now is not None:
             yield now

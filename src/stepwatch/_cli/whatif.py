@@ -17,8 +17,15 @@ from stepwatch._cli import output
     metavar="PHASE=FACTOR",
     help="A phase that is so many times as fast. May be repeated.",
 )
+@click.option("--without-straggler", is_flag=True, help="The slow rank keeps its peers' pace.")
 @output.options
-def whatif(run: str | None, workers: int | None, faster: tuple[str, ...], form: output.Form) -> None:
+def whatif(
+    run: str | None,
+    workers: int | None,
+    faster: tuple[str, ...],
+    without_straggler: bool,
+    form: output.Form,
+) -> None:
     """Predict what a change would gain.
 
     RUN is a folder or a name, and defaults to the latest run.
@@ -26,10 +33,14 @@ def whatif(run: str | None, workers: int | None, faster: tuple[str, ...], form: 
     factors: dict[str, float] = {}
     for phase, factor in map(_parsed, faster):
         factors[phase] = factors.get(phase, 1.0) * factor
-    if workers is None and not factors:
-        raise click.UsageError("whatif needs --workers N or --faster PHASE=FACTOR")
+    if workers is None and not factors and not without_straggler:
+        raise click.UsageError(
+            "whatif needs --workers N, --faster PHASE=FACTOR or --without-straggler"
+        )
     try:
-        predicted = load(run).whatif(workers=workers, faster=factors)
+        predicted = load(run).whatif(
+            workers=workers, faster=factors, without_straggler=without_straggler
+        )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     form.show(predicted)

@@ -18,10 +18,12 @@ from stepwatch._findings import (
     slow_line,
     slow_startup,
     slowdown,
+    straggler,
     too_little_data,
     validation_heavy,
 )
 from stepwatch._findings.finding import Finding
+from stepwatch._runfile import phases
 
 # One cause is one finding: what a pattern explains is taken off the cost of its phase.
 PATTERNS = [slowdown.find, epoch_start.find, periodic_stall.find]
@@ -36,11 +38,20 @@ def findings_of(run: Run) -> list[Finding]:
 
 
 def _of_the_loop(run: Run) -> list[Finding]:
-    found = list(garbage.find(run))
-    explained = defaultdict(float, garbage.by_phase(run) if found else {})
+    found, explained = list(straggler.find(run)), defaultdict[str, float](float)
+    # The other rules look at the first rank, where a straggler shows as a wait or as its cause.
+    taken = {phases.SYNC}
+    if found and run.waits:
+        explained[str(found[0].phase)] = straggler.explained(run, found[0])
+        taken |= {*run.waits.phases, str(found[0].phase)}
+    if not any(one.limited_by == "gc" for one in found) and (pauses := list(garbage.find(run))):
+        found += pauses
+        for phase, seconds in garbage.by_phase(run).items():
+            explained[phase] += seconds
     for finding in (finding for pattern in PATTERNS for finding in pattern(run)):
-        explained[str(finding.phase)] += finding.cost_s or 0.0
-        found.append(finding)
+        if finding.phase not in taken:
+            explained[str(finding.phase)] += finding.cost_s or 0.0
+            found.append(finding)
     found += [finding for rule in OF_WHAT_IS_LEFT for finding in rule(run, explained)]
     found += [finding for rule in OF_ONE_PHASE for finding in rule(run)]
     found.sort(key=lambda finding: -(finding.cost_s or 0.0))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.whatif import Change
 from stepwatch._findings import gain
-from stepwatch._findings.finding import MODERATE, Finding, active_loop_s, share_of_loop
+from stepwatch._findings.finding import MODERATE, SEVERE, Finding, active_loop_s, share_of_loop
 from stepwatch._runfile import phases
 from stepwatch._units import percent
 
@@ -40,6 +40,10 @@ def find(run: Run) -> Iterator[Finding]:
         waiting = f"data wait {percent(share)}"
         if share >= MODERATE:
             waiting += ", much of it in warm-up"
+    if (syncing := spent.get(phases.SYNC, 0.0) / active_loop_s(run)) >= MODERATE:
+        waiting += f", communication and waits between ranks {percent(syncing)}"
+        if syncing >= SEVERE:
+            advice = "Communicate less: accumulate gradients under no_sync, or use larger batches."
     yield Finding(
         kind="compute-bound",
         phase=max(work, key=lambda name: work[name], default=None),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwatch._analysis.lines import Line
+from stepwatch._analysis.process import by_phase
 from stepwatch._analysis.run import Run
 from stepwatch._runfile import phases
 from stepwatch._units import duration, percent
@@ -48,6 +49,18 @@ def severity(run: Run, cost_s: float) -> str | None:
 
 def share_of_loop(run: Run, seconds: float) -> str:
     return f"{percent(seconds / active_loop_s(run))} of the loop ({duration(seconds)})"
+
+
+def as_the_job_feels(run: Run, phase: str) -> tuple[Run, int | None]:
+    """If one rank does a phase alone, the others wait for it: then its time is the job's."""
+    spent = {n: by_phase(rank.loop_own_times).get(phase, 0.0) for n, rank in run.ranks.items()}
+    most = max(spent, key=lambda number: spent[number])
+    is_alone = len(spent) > 1 and spent[most] > 2 * sorted(spent.values())[-2]
+    return (run.of_rank(most), most) if is_alone else (run, None)
+
+
+def others_wait(rank: int | None) -> str:
+    return "" if rank is None else f" on rank {rank}, while the others wait"
 
 
 def at(line: Line | None) -> str:

@@ -28,19 +28,19 @@ def _times(factor: float) -> str:
     return f"{factor:.{2 if factor < 1.15 else 1 if factor < 10 else 0}f} times"
 
 
-def _labelled(label: str, prediction: Prediction) -> dict[str, Any]:
+def labelled(label: str, prediction: Prediction) -> dict[str, Any]:
     predicted = prediction.to_dict()
     return {"change": label, **predicted, "message": f"{label}: {gain(predicted)}."}
 
 
 def priced(run: Run, label: str, change: Change) -> dict[str, Any]:
     """A finding's `prediction`."""
-    return _labelled(label, run.replay.predict(change))
+    return labelled(label, run.replay.predict(change))
 
 
 def bounded(label: str, loop_s: float, saved_s: float, why: str) -> dict[str, Any]:
     least = max(0.0, loop_s - saved_s)
-    return _labelled(label, Prediction(loop_s, least, least, loop_s, why))
+    return labelled(label, Prediction(loop_s, least, least, loop_s, why))
 
 
 def factor_for(run: Run, phase: str, seconds: float) -> float:

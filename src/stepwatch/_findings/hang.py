@@ -7,26 +7,44 @@ from typing import Any
 
 from stepwatch._analysis.run import Run
 from stepwatch._findings.finding import Finding
-from stepwatch._units import duration
+from stepwatch._units import duration, ranks
 
 
 def find(run: Run) -> Iterator[Finding]:
     progress = run.progress
     if hang := progress["hang"]:
+        culprit = progress["culprit"]
+        advice = "The process is alive. The stack shows what it is waiting for."
+        if culprit and culprit["state"] != "hung":
+            advice = "The others will wait until their collective times out: end the job."
         yield Finding(
             kind="hang",
             phase=progress["phase"],
+            rank=culprit and culprit["rank"],
             cost_s=hang["seconds"],
             severity="severe",
             where=progress["where"],
             message=message(progress),
-            advice="The process is alive. The stack shows what it is waiting for.",
+            advice=advice,
         )
 
 
+def _place(progress: dict[str, Any]) -> str:
+    line = f" at {progress['where']}" if progress["where"] else ""
+    return f"{progress['phase'] or 'an unknown phase'} after step {progress['step']:,}{line}"
+
+
+def of_culprit(culprit: dict[str, Any]) -> str:
+    fate = {"hung": "stuck in", "dead": "dead, last seen in"}.get(culprit["state"])
+    fate = fate or f"ended by {culprit['error']}, last seen in"
+    waiting = f"; waiting for it: {ranks(culprit['waiting'])}" if culprit["waiting"] else ""
+    return f"rank {culprit['rank']} on {culprit['host']} is {fate} {_place(culprit)}{waiting}"
+
+
 def message(progress: dict[str, Any]) -> str:
-    hang, place = progress["hang"], f" at {progress['where']}" if progress["where"] else ""
-    here = f"{progress['phase']} after step {progress['step']:,}{place}"
+    hang, here = progress["hang"], _place(progress)
+    if progress["culprit"]:
+        return f"Hang: for {duration(hang['seconds'])}, {of_culprit(progress['culprit'])}."
     if hang["usual_s"] is None:
         return (
             f"Hang: the process has written nothing for {duration(hang['seconds'])}; it is "

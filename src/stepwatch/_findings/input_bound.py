@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Any
 
 from stepwatch._analysis import blame, lines, loader, usage
-from stepwatch._analysis.process import Process
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.whatif import Change, Replay
 from stepwatch._findings import gain
@@ -22,7 +21,7 @@ _AS_GOOD = 1.04
 def find(run: Run, explained: Explained) -> Iterator[Finding]:
     waited = run.loop_time_s.get(phases.DATA, 0.0)
     # The very first batches come once, however long the job is: no fix saves that wait.
-    cost = waited - fmean(_warmup_excess(process) for process in run.ranks.values())
+    cost = waited - fmean(rank.warmup_wait_s for rank in run.ranks.values())
     cost -= explained.get(phases.DATA, 0.0)
     if severity(run, cost):
         level = severity(run, cost if phases.DATA in explained else waited)
@@ -46,14 +45,6 @@ def find(run: Run, explained: Explained) -> Iterator[Finding]:
             advice=advice + _about_the_model(run),
             prediction=prediction,
         )
-
-
-def _warmup_excess(process: Process) -> float:
-    if not process.steady.any():
-        return 0.0
-    waits = process.per_step(process.timeline.booked_to(phases.DATA))
-    warm = waits[: process.warmup_rows]
-    return max(0.0, float(warm.sum() - len(warm) * waits[process.steady].mean()))
 
 
 def _is_hand_over(run: Run, waited: float) -> bool:

@@ -7,17 +7,25 @@ from collections.abc import Iterator
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.whatif import Change
 from stepwatch._findings import gain
-from stepwatch._findings.finding import Finding, severity, share_of_loop
+from stepwatch._findings.finding import (
+    Finding,
+    as_the_job_feels,
+    others_wait,
+    severity,
+    share_of_loop,
+)
 from stepwatch._runfile import phases
 from stepwatch._units import percent
 
 
 def find(run: Run) -> Iterator[Finding]:
+    run, rank = as_the_job_feels(run, phases.VALIDATION)
     spent = run.loop_time_s.get(phases.VALIDATION, 0.0)
     cost = spent - _part(run, phases.COMPILE)
     if level := severity(run, cost):
         loading = _part(run, phases.DATA) / spent
         message = f"Validation-heavy ({level}): validation takes {share_of_loop(run, spent)}"
+        message += others_wait(rank)
         advice = "Validate less often or on a subset, or with larger batches."
         if loading > 0.5:
             message += f", {percent(loading)} of it in its loader"
@@ -25,6 +33,7 @@ def find(run: Run) -> Iterator[Finding]:
         yield Finding(
             kind="validation-heavy",
             phase=phases.VALIDATION,
+            rank=rank,
             cost_s=cost,
             severity=level,
             message=message + ".",

@@ -47,7 +47,9 @@ def run_job(
         return child.run(command, None, stdout=stdout), None
     with contextlib.ExitStack() as watching:
         environment = child.hooked_environment(invitation, command)
-        status = child.run(command, environment, lambda: watching.enter_context(watch(invitation)), stdout)
+        status = child.run(
+            command, environment, lambda: watching.enter_context(watch(invitation)), stdout
+        )
         with contextlib.suppress(OSError):  # the job has warned of that disk already
             writer.append(fmt.json_chunk(fmt.NOTES, [("end", {"exit_status": status})]))
     return status, folder

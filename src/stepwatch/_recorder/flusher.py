@@ -44,7 +44,7 @@ class Flusher:
         self.writer = writer
         self._on_fault = on_fault
         self._since: int = writer.meta["start"]
-        self._records = self._record_cost = self._thread_cost = 0
+        self._rounds = self._records = self._record_cost = self._thread_cost = 0
         self._tree_size = (0, 1)
         self._tree_repeats = 0
         self._stacks, self._lines, self._pauses = Stacks(), LineSampler(), Pauses()
@@ -68,6 +68,13 @@ class Flusher:
         with contextlib.suppress(RuntimeError):  # the alarm has rung already
             self._alarm.release()
 
+    def write_now(self) -> None:
+        """For a process that is about to be killed. It waits a moment at most."""
+        deadline, target = time.monotonic() + 1.0, self._rounds + 2
+        while self.started and self._rounds < target and time.monotonic() < deadline:
+            self.hurry()
+            time.sleep(0.002)
+
     def stop(self) -> bool:
         """Writes what is left. False if the disk didn't take it in time."""
         self._stopping = True
@@ -90,6 +97,7 @@ class Flusher:
                     chore()
                 self._thread_cost = time.thread_time_ns()
                 self.flush()
+                self._rounds += 1
         except Exception as error:
             if not self._abandoned:
                 core.state = OFF

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch._recorder import faults, hot
+from stepwatch._recorder import faults, hot, stacks
 from stepwatch._recorder.flusher import Flusher
 from stepwatch._recorder.hot import ARMED, OFF, ON, core
 from stepwatch._runfile import format as fmt
@@ -47,7 +47,7 @@ class Session:
         self._once: set[str] = set()
         meta = describe_process("process", invitation["name"], invitation["launch"], core.now())
         meta["hot_path"] = "C" if hot.IN_C else "Python"
-        meta["rank"] = _rank_from_launcher()
+        self.rank: int = meta["rank"] or 0
         self.flusher = Flusher(Writer(invitation["folder"], meta), eager, self._failed)
         core.reset()
         core.track()
@@ -79,6 +79,12 @@ class Session:
     def note(self, kind: str, /, **content: Any) -> None:
         self.flusher.notes.append((kind, content))
 
+    def become_a_rank(self, rank: int, ranks: int) -> None:
+        """A rank leaves a file even if it never gets to train: that may be the news."""
+        self.rank, self.flusher.eager = rank, True
+        self.wake()
+        self.note("process", rank=rank, ranks=ranks, left=False)
+
     def become_a_worker(self, number: int) -> None:
         self.quiet_faults = True
         self.flusher.writer.meta["role"] = "worker"
@@ -103,7 +109,7 @@ class Session:
         finally:
             core.state, current = OFF, None
             hot.unobserve()
-            self.note("end", status=status, error=type(error).__name__ if error else None)
+            self.note("end", status=status, **_described(error))
             self.is_whole = in_time = self.flusher.stop()
         for finish in self.after_close:
             finish()
@@ -133,6 +139,12 @@ def status_after(error: BaseException | None) -> str:
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED
 
 
+def _described(error: BaseException | None) -> dict[str, str | None]:
+    if error is None:
+        return {"error": None}
+    return {"error": type(error).__name__, "where": stacks.raised_at(error)}
+
+
 def note(kind: str, /, **content: Any) -> None:
     if current is not None:
         current.note(kind, **content)
@@ -145,13 +157,6 @@ def warn_of_misuse(message: str) -> None:
 
         current.note("warning", message=message)
         logging.getLogger("stepwatch").warning("stepwatch: %s", message)
-
-
-def _rank_from_launcher() -> int | None:
-    for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"):
-        if os.environ.get(variable, "").isdecimal():
-            return int(os.environ[variable])
-    return None
 
 
 def _wake() -> None:

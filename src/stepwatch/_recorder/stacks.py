@@ -58,6 +58,17 @@ def _shortened(frames: list[Frame]) -> list[Noted]:
     return stack[: 2 * _MOST_FRAMES][::-1]
 
 
+def raised_at(error: BaseException) -> str | None:
+    """The user's innermost line in a traceback."""
+    found, entry = None, error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if kind_of((code, entry.tb_lineno, entry.tb_frame.f_globals)) == USERS:
+            found = f"{os.path.basename(code.co_filename)}:{entry.tb_lineno}"
+        entry = entry.tb_next
+    return found
+
+
 def kind_of(frame: Frame) -> str:
     """The script itself is the user's, wherever it lies."""
     is_script = frame[2].get("__name__") in ("__main__", "__mp_main__")

@@ -9,11 +9,13 @@ import os
 import re
 import time
 from math import inf
+from typing import Any
 
+from stepwatch._runfile import cluster
 from stepwatch._runfile.chunks import Chunks
 from stepwatch._runfile.format import SUFFIX, RunFileError
 
-_STAMPED = re.compile(r"\d{8}-\d{6}(?:\.\d+)?-(.*)", re.DOTALL)
+_STAMPED = re.compile(r"(?:\d{8}-\d{6}(?:\.\d+)?|job-[^-]+)-(.*)", re.DOTALL)
 
 
 def home() -> str:
@@ -25,14 +27,19 @@ def create(name: str, out: str | os.PathLike[str] | None) -> str:
     folder = os.path.abspath(os.path.expanduser(out)) if out else _claim_folder(name)
     os.makedirs(folder, exist_ok=True)
     # Never in a folder with other files: `--out .` must not hide a project from git.
-    if not os.listdir(folder):
-        with open(os.path.join(folder, ".gitignore"), "w", encoding="ascii") as file:
+    marker = os.path.join(folder, ".gitignore")
+    if not os.listdir(folder) or not out:
+        with open(marker, "w", encoding="ascii") as file:
             file.write("*\n")
     return folder
 
 
 def _claim_folder(name: str) -> str:
     os.makedirs(home(), exist_ok=True)
+    if requeued := _before_the_requeue(name):
+        return os.path.abspath(requeued)
+    if key := cluster.shared_key():
+        return os.path.abspath(os.path.join(home(), f"job-{_slug(key)}-{_slug(name)}"))
     stamp = time.strftime("%Y%m%d-%H%M%S")
     for attempt in itertools.count(1):
         unique = stamp if attempt == 1 else f"{stamp}.{attempt}"
@@ -43,6 +50,23 @@ def _claim_folder(name: str) -> str:
             continue
         break
     return folder
+
+
+def _before_the_requeue(name: str) -> str | None:
+    own = cluster.describe()
+    for folder in reversed(all_runs() if own["job"] and own["requeues"] else []):
+        meta = meta_of(files_of(folder)[0])
+        if (meta.get("job"), meta.get("name")) == (own["job"], name):
+            return folder
+    return None
+
+
+def meta_of(path: str) -> dict[str, Any]:
+    """Empty if it can't be read."""
+    with contextlib.suppress(RunFileError, StopIteration, ValueError, RecursionError):
+        if isinstance(meta := json.loads(next(iter(Chunks(path)))[1]), dict):
+            return meta
+    return {}
 
 
 def _slug(name: str) -> str:
@@ -68,7 +92,7 @@ def all_runs(parent: str | None = None) -> list[str]:
 
 
 def _started(folder: str) -> float:
-    """When the folder was made: its .gitignore is written then, and never again."""
+    """A folder's .gitignore is written when its run starts."""
     try:
         files = files_of(folder)
         marker = os.path.join(folder, ".gitignore")
@@ -102,7 +126,7 @@ def latest_launch(paths: list[str]) -> str | None:
     started: dict[str, float] = {}
     for path in paths:
         if not os.path.basename(path).startswith("worker"):
-            with contextlib.suppress(RunFileError, StopIteration, ValueError, KeyError, TypeError):
-                meta = json.loads(next(iter(Chunks(path)))[1])
+            with contextlib.suppress(KeyError, TypeError):
+                meta = meta_of(path)
                 started[meta["launch"]] = min(meta["unix_time"], started.get(meta["launch"], inf))
     return max(started, key=lambda launch: started[launch], default=None)

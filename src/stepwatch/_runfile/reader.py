@@ -7,6 +7,7 @@ import dataclasses
 import json
 import os
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,34 +46,50 @@ class ProcessFile:
         return int(self.merged("process").get("rank", self.meta.get("rank")) or 0)
 
     @property
+    def ranks(self) -> int | None:
+        """How many the job has, if that is known."""
+        return int(self.merged("process").get("ranks", self.meta.get("ranks")) or 0) or None
+
+    @property
+    def role(self) -> str:
+        if "worker" in self.merged("process"):
+            return "worker"
+        return "launcher" if self.meta.get("role") == "launcher" else "process"
+
+    def without_records(self) -> ProcessFile:
+        return dataclasses.replace(self, tracks={})
+
+    @property
     def unix_until(self) -> float:
         return float(self.meta.get("unix_time", 0.0)) + (self.until - self.start) / 1e9
 
 
-@dataclass
 class RunFiles:
-    folder: str
-    processes: list[ProcessFile]
-    problems: list[str]
+    """A run's folder, or one file of it. Files are read one at a time: there may be thousands."""
 
+    def __init__(self, path: str | None) -> None:
+        """Without a path, there are no files."""
+        self._given = path
+        is_single = path is not None and os.path.isfile(path)
+        self.paths = [] if path is None else [path] if is_single else folders.files_of(path)
+        self.folder = os.path.abspath(os.path.dirname(path) if is_single else path) if path else ""
+        self.problems: list[str] = []
 
-def read_run(path: str) -> RunFiles:
-    """Reads a run's folder, or one file of it."""
-    single = os.path.isfile(path)
-    paths = [path] if single else folders.files_of(path)
-    processes, failures = [], []
-    for file_path in paths:
-        try:
-            processes.append(read_process(file_path))
-        except NewerVersionError:
-            raise
-        except fmt.RunFileError as error:
-            failures.append(str(error))
-    if not processes:
-        cause = failures[0] if failures else f"{path} holds no run: it has no {fmt.SUFFIX} file"
-        raise fmt.RunFileError(cause)
-    folder = os.path.abspath(os.path.dirname(path) if single else path)
-    return RunFiles(folder, processes, failures)
+    def __iter__(self) -> Iterator[ProcessFile]:
+        """Raises `RunFileError` if none can be read."""
+        self.problems = []
+        for path in self.paths:
+            try:
+                file = read_process(path)
+            except NewerVersionError:
+                raise
+            except fmt.RunFileError as error:
+                self.problems.append(str(error))
+            else:
+                yield file
+        if self._given is not None and len(self.problems) == len(self.paths):
+            empty = f"{self._given} holds no run: it has no {fmt.SUFFIX} file"
+            raise fmt.RunFileError(self.problems[0] if self.problems else empty)
 
 
 def read_process(path: str) -> ProcessFile:

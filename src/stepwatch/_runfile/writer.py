@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any
 
+from stepwatch._runfile import cluster
 from stepwatch._runfile import format as fmt
 
 
@@ -20,8 +21,10 @@ def describe_process(role: str, name: str | None, launch: str, start: int) -> di
         "unix_time": time.time(),
         "host": host_name(),
         "pid": os.getpid(),
+        "parent": os.getppid(),
         "python": sys.version.split()[0],
         "stepwatch": fmt.RELEASE,
+        **cluster.describe(),
     }
 
 

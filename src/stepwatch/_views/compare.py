@@ -29,11 +29,7 @@ def sheet(compared: Data) -> Sheet:
         [f"per {compared['unit']}", "A", "B", "change"],
         rows,
         facts + notes,
-        [
-            Bar(side.upper(), row[f"{side}_s"], phase=row["phase"])
-            for row in shown
-            for side in "ab"
-        ],
+        [Bar(side.upper(), row[f"{side}_s"], phase=row["phase"]) for row in shown for side in "ab"],
     )
 
 

@@ -29,6 +29,7 @@ _COLOURS = {
     phases.VALIDATION: "magenta",
     phases.CHECKPOINT: "magenta",
     phases.COMPILE: "cyan",
+    phases.SYNC: "red",
     **dict.fromkeys(phases.MODEL_WORK, "blue"),
 }
 
@@ -91,7 +92,7 @@ def render(report: Data, ascii_only: bool) -> list[Text]:
     bottom = _facts(report) + _notes(report["notes"])
     # On a crowded screen, the lines that matter least give way to the tree.
     needed = len(top) + 2 + min(len(report["phases"]), _FEWEST_TREE_ROWS)
-    for label in ("system", "workers", "threads", "lines"):
+    for label in ("system", "workers", "threads", "ranks", "lines"):
         if needed + len(bottom) > HEIGHT:
             bottom = [line for line in bottom if not line.plain.startswith(f"{label:<{_LABEL}}")]
     room = max(_FEWEST_TREE_ROWS, HEIGHT - len(top) - len(bottom) - 2)
@@ -175,7 +176,9 @@ def bar(share: float, width: int, ascii_only: bool) -> str:
 def _facts(report: Data) -> list[Text]:
     facts = wording.facts(report)
     if report["train"]["batch_s"] is not None:
-        after_rate = sum(label in ("now", "killed", "work", "step", "rate") for label, _ in facts)
+        after_rate = sum(
+            label in ("now", "killed", "cause", "work", "step", "rate") for label, _ in facts
+        )
         facts.insert(after_rate, ("per batch", _per_batch(report)))
     lines = []
     for label, text in facts:

@@ -22,6 +22,8 @@ def render(now: Data, ascii_only: bool) -> list[Text]:
     if now["hang"]:
         lines += terminal.wrapped(hang.message(now), "bold red")
         lines += map(Text, wording.stack(now["hang"]["stack"][-6:]))
+    elif now["culprit"]:
+        lines += terminal.wrapped(hang.of_culprit(now["culprit"]), "bold red")
     elif now["status"] == "killed":
         lines += terminal.wrapped(wording.last_seen(now), "bold red")
     facts = [(label, text) for label, text in _facts(now, ascii_only) if text]

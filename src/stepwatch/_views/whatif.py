@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from stepwatch._analysis.summary import Data
 from stepwatch._findings.gain import gain
-from stepwatch._units import counted, duration
+from stepwatch._units import counted, duration, ranks
 from stepwatch._views.sheet import Bar, Sheet
 
 
 def sheet(whatif: Data) -> Sheet:
     changes = [] if whatif["workers"] is None else [counted(whatif["workers"], "worker")]
     changes += [f"{phase} {factor:.3g} times as fast" for phase, factor in whatif["faster"].items()]
+    if (late := whatif["without_ranks"]) is not None:
+        changes.append(f"{ranks(late)} at the others' pace" if late else "no straggler to fix")
     low, high = whatif["predicted_range_s"]
     predicted = f"{duration(whatif['predicted_loop_s'])} ({duration(low)} to {duration(high)})"
     facts = [

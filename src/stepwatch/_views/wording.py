@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from stepwatch._analysis.summary import Data
+from stepwatch._findings import hang
 from stepwatch._units import clock, counted, duration, percent, three_digits
 
 NOT_MEASURED = "not measured"
@@ -30,7 +31,7 @@ def headline(report: Data) -> str:
     if report["loop_s"] is not None:
         parts.append(f"loop {duration(report['loop_s'])}")
     if len(report["ranks"]) > 1:
-        parts.append(f"mean of {len(report['ranks'])} ranks")
+        parts.append(f"mean of {len(report['ranks']):,} ranks")
     return ", ".join(parts)
 
 
@@ -41,7 +42,15 @@ def facts(report: Data) -> list[tuple[str, str]]:
     if not train["steps"] and train["epochs"]:
         mean = sum(epoch["wall_s"] for epoch in report["epochs"]) / len(report["epochs"])
         lines.append(("work", f"{counted(train['epochs'], 'epoch')}, {duration(mean)} each"))
-    if report["status"] == "killed" and report["progress"]["phase"]:
+    if restarts := report["attempts"][:-1]:
+        lines.append(("restarts", _restarts(restarts)))
+    if waited := [(r["waited_s"], r["rank"]) for r in report["ranks"] if r["waited_s"] is not None]:
+        (least, last), (most, first) = min(waited), max(waited)
+        text = f"rank {first} waited most for others ({duration(most)})"
+        lines.append(("ranks", f"{text}, rank {last} least ({duration(least)})"))
+    if report["progress"]["culprit"] and not report["progress"]["hang"]:
+        lines.insert(0, ("cause", plain(hang.of_culprit(report["progress"]["culprit"]))))
+    elif report["status"] == "killed" and report["progress"]["phase"]:
         lines.insert(0, ("killed", last_seen(report["progress"])))
     elif report["status"] == "running" and report["progress"]["phase"]:
         lines.insert(0, ("now", _now(report["progress"])))
@@ -65,6 +74,19 @@ def facts(report: Data) -> list[tuple[str, str]]:
         share = percent(report["own_cost_s"] / report["wall_s"])
         lines.append(("own cost", f"about {duration(report['own_cost_s'])}, {share} of the run"))
     return lines
+
+
+def _restarts(ended: list[Data]) -> str:
+    down, unsaved = (sum(one[key] or 0.0 for one in ended) for key in ("down_s", "unsaved_s"))
+    text = f"{len(ended):,}, after {counted(sum(one['steps'] for one in ended), 'step')}"
+    if all(one["down_s"] is None for one in ended):
+        return text
+    if all(one["unsaved_s"] is None for one in ended):
+        return f"{text}; lost: {duration(down)} without training (no checkpoint was seen)"
+    return (
+        f"{text}; lost: {duration(down + unsaved)} ({duration(down)} without training, "
+        f"{duration(unsaved)} of unsaved work)"
+    )
 
 
 def advice(finding: Data) -> str:

@@ -63,7 +63,9 @@ class Race:
         except Exception as error:
             self._active.remove(runner)
             if isinstance(error, SpentError) and len(laps.seconds) >= _FEWEST_ROUNDS // 2:
-                self._notes.append(f"{laps.name} ran {counted(len(laps.seconds), 'round')}: {error}")
+                self._notes.append(
+                    f"{laps.name} ran {counted(len(laps.seconds), 'round')}: {error}"
+                )
             else:
                 laps.error = f"{type(error).__name__}: {error}".replace("SpentError", "ValueError")
         finally:

@@ -1,0 +1,58 @@
+"""What a launcher's environment says about this process's place in its job."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from typing import Any
+
+_RANK_AND_SIZE = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
+
+
+def rank_and_size() -> tuple[int | None, int | None]:
+    for rank_name, size_name in _RANK_AND_SIZE:
+        if (rank := _number(rank_name)) is not None:
+            # A batch script is told of all tasks, though it is the only one.
+            is_alone = rank_name == "SLURM_PROCID" and not rank and _number("SLURM_STEP_ID") is None
+            return rank, None if is_alone else _number(size_name)
+    return None, None
+
+
+def is_first() -> bool:
+    return not rank_and_size()[0]
+
+
+def describe() -> dict[str, Any]:
+    """For a file's metadata."""
+    rank, size = rank_and_size()
+    return {
+        "rank": rank,
+        "ranks": size,
+        "job": os.environ.get("SLURM_JOB_ID"),
+        "requeues": _number("SLURM_RESTART_COUNT") or 0,
+    }
+
+
+def shared_key() -> str | None:
+    """The same for all processes that one launcher started, if it started several."""
+    get = os.environ.get
+    if (_number("SLURM_NTASKS") or 0) > 1 and get("SLURM_JOB_ID") and get("SLURM_PROCID"):
+        return ".".join(filter(None, (get("SLURM_JOB_ID"), get("SLURM_STEP_ID"))))
+    if (rank_and_size()[1] or 0) <= 1:
+        return None
+    given = get("PMIX_NAMESPACE") or get("OMPI_MCA_ess_base_jobid") or get("PMI_KVSNAME")
+    if get("TORCHELASTIC_RUN_ID"):  # "none" unless there is a rendezvous
+        is_local = get("LOCAL_WORLD_SIZE") == get("WORLD_SIZE")
+        agent = os.getppid() if is_local else f"{get('MASTER_ADDR')}:{get('MASTER_PORT')}"
+        given = f"{get('TORCHELASTIC_RUN_ID')} {agent}"
+    return f"{zlib.crc32(os.fsencode(given)):08x}" if given else None
