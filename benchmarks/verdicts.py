@@ -17,7 +17,7 @@ if __name__ == "__main__":
             found, report = outcome(command, expected)
             kinds = ", ".join(finding["kind"] for finding in report["findings"])
             wrong += found != expected
-            print(f"{name:<38}{kinds}" + f"  WRONG: {found}" * (found != expected), flush=True)
+            print(f"{name:<40}{kinds}" + f"  WRONG: {found}" * (found != expected), flush=True)
             if "-v" in sys.argv:
                 for finding in report["findings"]:
                     print(

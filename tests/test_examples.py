@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from support import ROOT, counts, latest, python, stepwatch, verdict
 
 import stepwatch as sw
@@ -58,3 +59,11 @@ def test_finetune_gpt2():
     done = stepwatch("run", EXAMPLES / "finetune_gpt2.py")
     assert "tokens/s" in done.stderr
     assert (counts(latest()), latest()["train"]["tokens"]) == ((8, 8, 16, 1), 16 * 32)
+
+
+@pytest.mark.parametrize("name", ["feeds_tf_session.py", "feeds_torch.py"])
+def test_all_three_feeds_are_ranked_and_learn(name):
+    shown = python(EXAMPLES / name, 1000).stdout
+    accuracies = re.findall(r"validation accuracy, .*: (.*)", shown)
+    assert [float(accuracy) > 0.9 for accuracy in accuracies] == [True] * 3
+    assert len(re.findall(r" [um]s +[\d,]+ +\d\.\d\d ", shown)) == 3

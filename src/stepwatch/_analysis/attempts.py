@@ -130,7 +130,7 @@ def described(attempts: list[Attempt]) -> list[dict[str, Any]]:
     rows = []
     for number, attempt in enumerate(attempts, 1):
         first = attempt.first
-        row = {"status": attempt.status, "started_at": attempt.started_at}
+        row: dict[str, Any] = {"status": attempt.status, "started_at": attempt.started_at}
         row |= {"ranks": len(attempt.ranks), "steps": first.steps if first else 0}
         row |= {"wall_s": first and first.wall_s, "down_s": None, "unsaved_s": None}
         resumed = next(

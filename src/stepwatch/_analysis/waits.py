@@ -42,8 +42,7 @@ class Rounds:
 
 
 def sampled(count: int, stride: int) -> Ints:
-    rows = np.arange(count)
-    return rows[rows // _BLOCK % stride == 0]
+    return np.flatnonzero(np.arange(count) // _BLOCK % stride == 0)
 
 
 def rounds_of(process: Process) -> Rounds:

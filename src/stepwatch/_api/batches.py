@@ -70,8 +70,8 @@ def batches(
 
 def _length(array: Any) -> int:
     if not isinstance(array, (str, bytes, Mapping)) and hasattr(array, "__getitem__"):
-        if len(shape := getattr(array, "shape", ())):  # a sparse matrix has no len()
-            return int(shape[0])
+        if len(getattr(array, "shape", ())):  # a sparse matrix has no len()
+            return int(array.shape[0])
         if not hasattr(array, "shape") and hasattr(array, "__len__"):
             return len(array)
     raise TypeError(f"batches() needs arrays or lists with rows, not {type(array).__name__}")

@@ -35,7 +35,7 @@ def explained(run: Run, finding: Finding) -> float:
     late = run.straggler
     if finding.rank is None or late is None:
         return 0.0
-    return late.excess_s * run.train["steps"] * len(late.ranks) / len(run.ranks)
+    return late.excess_s * int(run.train["steps"]) * len(late.ranks) / len(run.ranks)
 
 
 def _steady(run: Run, late: Straggler) -> Finding:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from stepwatch._analysis.summary import Data
-from stepwatch._units import counted, duration
+from stepwatch._units import duration
 from stepwatch._views.sheet import Bar, Sheet
 
 _MOST_ROWS = 12
@@ -34,7 +34,7 @@ def sheet(compared: Data) -> Sheet:
 
 
 def _side(side: Data) -> str:
-    return str(side["name"]) + f" ({counted(side['runs'], 'run')})" * (side["runs"] > 1)
+    return f"{side['name']} ({side['runs']} runs)" if side["runs"] > 1 else str(side["name"])
 
 
 def _row(name: str, a: float, b: float) -> list[str]:
