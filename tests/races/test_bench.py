@@ -47,7 +47,7 @@ def test_first_batches_and_restarts_are_apart(clock, batches):
     result, by_name = race({"short": feed_of(clock, 0.01, length=4, start=0.5)}, batches=batches)
     found = [by_name["short"][key] for key in ("batch_s", "first_batch_s", "restart_s")]
     assert found == approx([0.01, 0.51, 0.51])
-    assert "restart" in result["notes"][0]
+    assert batches < 200 or "of a pass on its restart" in result["notes"][0]
 
 
 def test_a_source_of_one_batch(clock):

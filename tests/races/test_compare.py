@@ -46,7 +46,8 @@ def test_one_run_a_side_cannot_show_a_small_change_and_several_can(run):
     for number in range(6):
         run(f"a{number}", out=f"A/{number}", jitter=0.001)
         run(f"b{number}", out=f"B/{number}", jitter=0.001, forward=0.0315)
-    assert sw.compare("A/0", "B/0").to_dict()["verdict"] == "no-difference"
+    assert sw.compare("A/0", "B/0").to_dict()["verdict"] == "inconclusive"
+    assert sw.compare("A/0", "A/1").to_dict()["verdict"] == "no-difference"
     found = sw.compare("A", "B").to_dict()
     assert (found["verdict"], found["a"]["runs"]) == ("slower", 6)
 

@@ -73,7 +73,12 @@ def test_many_epochs_and_phases_still_fit_one_screen(clock):
 def test_json_is_what_python_gets(run):
     done = stepwatch("report", "baseline", "--json")
     assert json.loads(done.stdout) == run.report().to_dict()
-    assert latest()["ranks"] == [{"rank": 0, **{k: latest()[k] for k in ("time_s", "train")}}]
+    (rank,) = latest()["ranks"]
+    assert (rank["rank"], rank["time_s"], rank["train"]) == (
+        0,
+        latest()["time_s"],
+        latest()["train"],
+    )
 
 
 def test_markdown(run):

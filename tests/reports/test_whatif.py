@@ -53,7 +53,7 @@ def test_without_workers_it_is_arithmetic(report, clock, faster, seconds):
 def test_a_loader_that_cannot_be_seen_into_gives_a_bound_and_says_so(report, clock):
     predicted = report(clock.loader(100, wait=3)).whatif(workers=4)
     assert predicted.to_dict()["predicted_range_s"] == approx([350, 650])
-    assert "at most 1.9 times faster" in str(predicted)
+    assert "At most 1.9 times faster" in str(predicted)
     assert "this is a bound" in str(predicted)
 
 
