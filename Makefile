@@ -26,6 +26,8 @@ bench: .venv/test-installed .venv-mxnet/installed
 	$(BIN)/python benchmarks/eta.py
 	$(BIN)/python benchmarks/whatif.py
 	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python benchmarks/races.py
+	$(BIN)/python benchmarks/ranks.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -158,3 +158,18 @@ def test_an_elastic_restart_is_a_new_attempt():
     assert first["down_s"] > 0.5
     assert report["status"] == "finished"
     assert "restarts  1, after" in done.stderr
+
+
+def test_jax_tells_its_rank():
+    source = """
+        import sys, jax, stepwatch as sw
+        address, rank = sys.argv[1], int(sys.argv[2])
+        jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+        double = jax.jit(lambda x: 2 * x)
+        for x in sw.steps(range(10)):
+            sw.log(loss=double(x))
+        """
+    job = [*STEPWATCH, "run", "--out=shared", script(source), f"127.0.0.1:{free_port()}"]
+    with started([*job, 0]) as first, started([*job, 1]) as second:
+        assert (first.wait(120), second.wait(120)) == (0, 0), Path("stderr").read_text()
+    assert [rank["rank"] for rank in sw.load("shared").to_dict()["ranks"]] == [0, 1]

@@ -9,6 +9,7 @@ from stepwatch._analysis import status
 from stepwatch._analysis.history import History
 from stepwatch._analysis.process import Process, phase_order
 from stepwatch._analysis.progress import Data, progress_of
+from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import phases
 
 _MAY_WAIT = (phases.SYNC, *phases.MODEL_WORK)
@@ -37,9 +38,9 @@ def standing_of(process: Process, history: History | None = None) -> Standing:
     now = progress_of(process, history or History().with_the_rest(process), state)
     end, phase = file.merged("end"), now["phase"]
     if phase is None:  # an exception has closed the phases on its way out
-        paths = (timeline.paths[node] for node in timeline.node[-2:-12:-1].tolist())
-        named = (phases.booked_phase(path) for path in paths if path)
-        phase = next((name for name in named if name != phases.SHUTDOWN), None)
+        recorded = Timeline(file, process.track)  # in which no time is shutdown's
+        paths = (recorded.paths[node] for node in recorded.node[-2:-12:-1].tolist())
+        phase = next((phases.booked_phase(path) for path in paths if path), None)
     return Standing(
         rank=file.rank,
         host=host,
