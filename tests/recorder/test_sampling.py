@@ -6,6 +6,7 @@ import pytest
 from support import python, script
 
 import stepwatch as sw
+from stepwatch._recorder import stacks
 from stepwatch._recorder import usage
 
 
@@ -58,3 +59,15 @@ def test_a_containers_cpu_limit_counts(tmp_path, monkeypatch, own, files):
     monkeypatch.setattr(usage, "_CONTROL_GROUPS", str(tmp_path))
     monkeypatch.setattr(usage, "_OWN_GROUPS", str(tmp_path / "own"))
     assert usage.cores() == 0.5
+
+
+def test_an_instruction_without_a_line_gets_the_line_before_it():
+    def loop(items):
+        for item in items:
+            if item:
+                len(items)
+
+    code = loop.__code__
+    for start, _, line in code.co_lines():
+        assert stacks.line_of((code, line or ~start, {})) - code.co_firstlineno in range(4)
+    assert stacks.line_of((code, ~len(code.co_code), {})) > code.co_firstlineno

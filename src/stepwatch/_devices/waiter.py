@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import _thread
 import contextlib
-from _queue import SimpleQueue
+from _queue import Empty, SimpleQueue
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stepwatch._recorder import gil, session
@@ -13,19 +15,24 @@ from stepwatch._recorder.flusher import start_thread
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
 
-_SHORT_LAG_NS = 400_000  # can't be told from the wait for the GIL, and costs as much to watch
-_SKIPPED_WHILE_SHORT = 15
+_SHORT_NS = 400_000  # can't be told from the wait for the GIL, and costs as much to watch
+_SKIPPED_WHILE_SHORT = 31
 _MOST_WAITING = 10_000
-_PATIENCE_S = 1.0
+_PATIENCE_S, _IDLE_S = 1.0, 0.25
 
 Wait = Callable[[], Any]
 
 
 class Waiter:
+    """While steps are short, it watches only some: each waking takes the GIL from the job."""
+
     def __init__(self) -> None:
         self.last_done = 0
-        self._jobs: SimpleQueue[Wait | None] = SimpleQueue()
-        self._short_lags = self._to_skip = 0
+        self._jobs: SimpleQueue[tuple[Wait, int] | None] = SimpleQueue()  # with `_given`
+        self._unhurried: deque[Wait] = deque()
+        self._given = self._taken = 0  # of the unhurried jobs
+        self._skipped: list[int] = []  # when they were issued
+        self._last_lag = self._short_steps = self._to_skip = 0
         gil.shorten_turns("waiter")
         start_thread(self._run)
 
@@ -33,18 +40,25 @@ class Waiter:
         """The work that the calling thread has issued so far is done when `wait` returns."""
         if self._to_skip:
             self._to_skip -= 1
-        else:
-            issued, track = core.now(), core.track()
-            self.then(lambda: self._note_lag(wait, issued, track))
+            self._skipped.append(core.now())
+        elif self._jobs.qsize() < _MOST_WAITING:
+            skipped, self._skipped = self._skipped, []
+            if self._short_steps >= 3:
+                self._to_skip = _SKIPPED_WHILE_SHORT
+            job = partial(self._note_lag, wait, core.now(), core.track(), skipped)
+            self._jobs.put((job, self._given))
 
     def then(self, job: Wait) -> None:
-        if self._jobs.qsize() < _MOST_WAITING:
-            self._jobs.put(job)
+        """Soon: once the next watched work is done, or when the thread is idle."""
+        if len(self._unhurried) < _MOST_WAITING:
+            self._unhurried.append(job)
+            self._given += 1
 
     def catch_up(self) -> None:
         done = _thread.allocate_lock()
         done.acquire()
-        self._jobs.put(done.release)
+        self._jobs.put((bool, self._given))
+        self._jobs.put((done.release, 0))
         done.acquire(timeout=_PATIENCE_S)
 
     def stop(self) -> None:
@@ -55,21 +69,38 @@ class Waiter:
     def restore(self) -> None:
         gil.restore_turns("waiter")
 
-    def _note_lag(self, wait: Wait, issued: int, track: int) -> None:
+    def _note_lag(self, wait: Wait, issued: int, track: int, skipped: list[int]) -> None:
         wait()
-        self.last_done = core.now()
-        lag = self.last_done - issued
+        done, before = core.now(), self._last_lag
+        lag, each = done - issued, (done - self.last_done) // (len(skipped) + 1)
+        if min(before, lag) >= _SHORT_NS:  # the device was behind throughout
+            for number, time in enumerate(skipped, 1):
+                between = before + (lag - before) * number // (len(skipped) + 1)
+                core.put(time, ops.DEVICE_LAG, track, between)
         core.put(issued, ops.DEVICE_LAG, track, lag)
-        self._short_lags = self._short_lags + 1 if lag < _SHORT_LAG_NS else 0
-        if self._short_lags >= 3:
-            self._to_skip = _SKIPPED_WHILE_SHORT
+        self._short_steps = self._short_steps + 1 if min(lag, each) < _SHORT_NS else 0
+        self.last_done, self._last_lag = done, lag
 
     def _run(self) -> None:
-        while job := self._jobs.get():
-            # A donated array raises here. So does a failed computation: the job will see that.
-            with contextlib.suppress(Exception):
-                job()
-            del job  # it holds an array
+        while True:
+            try:
+                taken = self._jobs.get(timeout=_IDLE_S)
+            except Empty:
+                taken = bool, self._given
+            if taken is None:
+                return
+            _attempt(taken[0])
+            # None that came later: waiting for those would delay the next watch.
+            while self._unhurried and self._taken < taken[1]:
+                self._taken += 1
+                _attempt(self._unhurried.popleft())
+            del taken  # it holds an array
+
+
+def _attempt(job: Wait) -> None:
+    # A donated array raises here. So does a failed computation: the job will see that.
+    with contextlib.suppress(Exception):
+        job()
 
 
 _current: Waiter | None = None

@@ -587,6 +587,12 @@ static PyObject *stack_of(PyObject *frame) {
     while (stack && frame && frame != Py_None && PyList_Size(stack) < MAX_FRAMES) {
         PyObject *code = PyObject_GetAttrString(frame, "f_code");
         PyObject *line = code ? PyObject_GetAttrString(frame, "f_lineno") : NULL;
+        if (line == Py_None) {
+            PyObject *offset = PyObject_GetAttrString(frame, "f_lasti");
+            Py_DECREF(line);
+            line = offset ? PyNumber_Invert(offset) : NULL;
+            Py_XDECREF(offset);
+        }
         PyObject *globals = line ? PyObject_GetAttrString(frame, "f_globals") : NULL;
         PyObject *entry = globals ? PyTuple_Pack(3, code, line, globals) : NULL;
         PyObject *back = entry && PyList_Append(stack, entry) == 0 ? PyObject_GetAttrString(frame, "f_back") : NULL;

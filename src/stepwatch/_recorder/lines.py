@@ -75,7 +75,7 @@ def _site_of(frames: list[Frame]) -> Site | None:
             break
         kind = stacks.kind_of(frame)
         if kind == stacks.USERS or (kind == stacks.LIBRARY and found is None):
-            found = frame[0].co_filename, frame[1] or 0, frame[0].co_name
+            found = frame[0].co_filename, stacks.line_of(frame), frame[0].co_name
         if kind == stacks.USERS:
             break
     return found

@@ -23,6 +23,10 @@ def batch_size(batch: object) -> int:
             first, second = getattr(inputs, "shape", None), getattr(targets, "shape", None)  # type: ignore[has-type]
             if first and second and first[0] == second[0]:
                 return int(first[0])
+        elif type(batch) is dict and len(batch) <= _MOST_INSPECTED:
+            shapes = [getattr(field, "shape", None) for field in batch.values()]
+            if all(shapes) and len(rows := {shape[0] for shape in shapes}) == 1:  # type: ignore[index]
+                return int(rows.pop())
         found = _candidates(batch, 0)
     except Exception:  # a batch may be anything, and its attributes may raise
         return UNKNOWN_SIZE

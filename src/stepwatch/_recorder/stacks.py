@@ -54,8 +54,17 @@ def _shortened(frames: list[Frame]) -> list[Noted]:
     for frame in frames:
         code, own = frame[0], kind_of(frame) == USERS
         if own or not (code.co_filename.startswith(PACKAGE_FOLDER) or len(stack) >= _MOST_FRAMES):
-            stack.append((code.co_filename, frame[1] or 0, code.co_name, own))
+            stack.append((code.co_filename, line_of(frame), code.co_name, own))
     return stack[: 2 * _MOST_FRAMES][::-1]
+
+
+def line_of(frame: Frame) -> int:
+    """A loop's jump back has no line, and is just where a busy thread hands over the GIL."""
+    code, line, _ = frame
+    if line >= 0:
+        return line
+    before = [known for start, _, known in code.co_lines() if known and start <= ~line]
+    return before[-1] if before else code.co_firstlineno
 
 
 def raised_at(error: BaseException) -> str | None:

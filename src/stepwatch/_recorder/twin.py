@@ -22,7 +22,8 @@ MAX_FRAMES = 128
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Observer = Callable[[int, int, int], None]
-Frame = tuple[CodeType, int | None, dict[str, Any]]  # code, line and globals
+# Code, line and globals. An instruction that has no line gives its inverted offset instead.
+Frame = tuple[CodeType, int, dict[str, Any]]
 
 
 class _Track:
@@ -316,7 +317,7 @@ def stacks_of(threads: list[int], /) -> list[list[Frame]]:
 def _stack_of(frame: FrameType | None) -> list[Frame]:
     stack: list[Frame] = []
     while frame is not None and len(stack) < MAX_FRAMES:
-        stack.append((frame.f_code, frame.f_lineno, frame.f_globals))
+        stack.append((frame.f_code, frame.f_lineno or ~frame.f_lasti, frame.f_globals))
         frame = frame.f_back
     return stack
 

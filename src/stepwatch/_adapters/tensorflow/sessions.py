@@ -45,7 +45,7 @@ def _time_run(tf: Any, run: Function) -> Function:
 
     def classify(session: Any, fetches: Any) -> tuple[Kind, list[int], list[Any]]:
         try:
-            wanted = tf.nest.flatten(fetches)
+            wanted = [fetches] if isinstance(fetches, tf.Operation) else tf.nest.flatten(fetches)
             key = id(session), *(one if isinstance(one, str) else id(one) for one in wanted)
             if key not in known:
                 if len(known) >= _MOST_KNOWN:
