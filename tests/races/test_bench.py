@@ -1,4 +1,3 @@
-import itertools
 import json
 import threading
 import time
@@ -75,6 +74,27 @@ def test_batches_that_were_prefetched_off_the_clock_are_not_credited(clock):
     assert by_name["prefetching"]["batch_s"] == approx(0.01)
 
 
+def test_a_cost_that_comes_seldom_is_counted(clock):
+    def shards():
+        while True:
+            yield from clock.loader(50, 0.001)
+            clock.sleep(0.1)
+
+    assert race([shards])[1]["shards"]["batch_s"] == approx(0.003, rel=0.1)
+
+
+def test_a_queue_too_deep_to_drain_is_opened_anew(clock):
+    def prefetching():
+        ready_at = clock.ns
+        while True:
+            ready_at += 11 * 10**6
+            clock.ns = max(clock.ns, ready_at)
+            yield np.zeros(8)
+
+    _, by_name = race([prefetching, feed_of(clock, 0.05)], step=lambda _: clock.sleep(0.01))
+    assert by_name["prefetching"]["batch_s"] == approx(0.011)
+
+
 def test_a_feed_waits_until_the_one_before_has_stopped_working():
     workers, overlaps = [], []
 
@@ -82,17 +102,16 @@ def test_a_feed_waits_until_the_one_before_has_stopped_working():
         while time.monotonic() < until:
             pass
 
-    def leaves_work_behind():
-        workers.append(threading.Thread(target=burn, args=(time.monotonic() + 0.1,)))
-        workers[-1].start()
-        return itertools.count()
+    def leaves_work_behind(_):
+        if not any(worker.is_alive() for worker in workers):
+            workers.append(threading.Thread(target=burn, args=(time.monotonic() + 0.1,)))
+            workers[-1].start()
 
-    def victim():
+    def look(_):
         overlaps.append(any(worker.is_alive() for worker in workers))
-        return itertools.count()
 
-    race([leaves_work_behind, victim], batches=6)
-    assert overlaps == [False] * 7
+    race([(range(99), leaves_work_behind), (range(99), look)], batches=6)
+    assert overlaps and not any(overlaps)
 
 
 def test_a_failing_feed_spares_the_others(clock):

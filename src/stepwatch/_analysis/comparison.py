@@ -19,6 +19,7 @@ from stepwatch._units import counted
 # Until repeats show how much runs differ, they are taken to differ by this much at least,
 # and that belief counts for as much as so many repeats.
 _RUN_NOISE, _RUN_NOISE_WEIGHT = 0.015, 4
+_BRIEF_NOISE = 0.06  # more for a second on the CPU, which may all fall into a slow spell
 _LEAST_ERROR = 0.005
 _UNSEEN = 1.10  # "no difference" means that a change of this size would have shown
 _SAME = 1.02
@@ -30,7 +31,7 @@ class _Cost:
 
     by_phase: dict[str, float]
     error: float  # relative, from within the run
-    drift: float
+    noise: float  # relative, between runs
 
     @property
     def log(self) -> float:
@@ -105,7 +106,9 @@ def _cost(pace: Pace, unit: str, counts: list[str]) -> _Cost:
     for phase in pace.occasional_s.keys() & counts:
         by_phase[phase] = float(pace.occasional_s[phase].sum()) / work.whole
         errors.append(error_of_sum(pace.occasional_s[phase]) / work.whole)
-    return _Cost(by_phase, math.hypot(*errors) / max(sum(by_phase.values()), 1e-12), work.drift)
+    spell = _BRIEF_NOISE * pace.cpu_share / math.sqrt(max(1.0, sum(pace.training_s.values())))
+    noise = max(_RUN_NOISE + spell, work.drift)
+    return _Cost(by_phase, math.hypot(*errors) / max(sum(by_phase.values()), 1e-12), noise)
 
 
 def _paired(a: list[_Cost], b: list[_Cost]) -> tuple[float, float]:
@@ -117,7 +120,7 @@ def _paired(a: list[_Cost], b: list[_Cost]) -> tuple[float, float]:
 
 def _unpaired(a: list[_Cost], b: list[_Cost]) -> tuple[float, float]:
     both = (*a, *b)
-    expected = fmean(cost.error**2 + max(_RUN_NOISE, cost.drift) ** 2 for cost in both)
+    expected = fmean(cost.error**2 + cost.noise**2 for cost in both)
     squares = sum(float(np.var([cost.log for cost in side])) * len(side) for side in (a, b))
     freedom = len(both) - 2 + _RUN_NOISE_WEIGHT
     variance = (squares + _RUN_NOISE_WEIGHT * expected) / freedom * (1 / len(a) + 1 / len(b))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepwatch._analysis import usage
 from stepwatch._analysis.intervals import Floats, bootstrap_error
 from stepwatch._analysis.process import by_phase
 from stepwatch._analysis.run import Run
@@ -35,6 +36,7 @@ class Pace:
     training_s: dict[str, float]  # by phase, after warm-up
     occasional_s: dict[str, Floats]  # each time that it happened
     warmup_s: float
+    cpu_share: float  # of the loop, in which the process was running
     losses: dict[str, tuple[Floats, Floats]]  # by name: the work done so far, and the value
 
 
@@ -73,6 +75,7 @@ def pace_of(run: Run) -> Pace | None:
         },
         occasional_s=occasional,
         warmup_s=timeline.seconds(int(cycles.start[0]), first),
+        cpu_share=min(1.0, (usage.rate_in_loop(process, ops.CPU_TIME) or 0.0) / 1e3),
         losses=_losses(run),
     )
 

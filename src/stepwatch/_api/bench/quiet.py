@@ -7,13 +7,12 @@ import time
 
 import psutil
 
-PATIENCE_S = 2.0
 _LOOK_S = 0.002
 
 
-def wait_for_quiet() -> bool:
-    """False if other threads or child processes are still busy after `PATIENCE_S`."""
-    children, deadline = psutil.Process().children(recursive=True), time.monotonic() + PATIENCE_S
+def wait_for_quiet(patience_s: float) -> bool:
+    """False if other threads or child processes are still busy after that time."""
+    children, deadline = psutil.Process().children(recursive=True), time.monotonic() + patience_s
     while time.monotonic() < deadline:
         before = time.process_time() - time.thread_time()
         time.sleep(_LOOK_S)
@@ -25,5 +24,5 @@ def wait_for_quiet() -> bool:
 
 def _is_running(child: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
-        return child.status() == psutil.STATUS_RUNNING
+        return child.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
     return False

@@ -15,9 +15,9 @@ from stepwatch._api.bench.stream import SpentError
 from stepwatch._recorder import faults
 from stepwatch._units import clock, counted
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 6, 20
-_SHORTEST_LAP = 10
-_SLOW_START_S = 1.0
+_FEWEST_ROUNDS, _MOST_ROUNDS = 6, 50
+_SHORTEST_LAP = 4
+_SLOW_START_S, _BRIEFLY_S, _PATIENCE_S = 1.0, 0.3, 2.0
 _TELL_EVERY_S = 5.0
 
 
@@ -30,14 +30,21 @@ class Race:
         self._told = time.monotonic()
 
     def run(self) -> Data:
+        try:
+            return self._run()
+        finally:
+            for runner in self._runners:
+                runner.stream.close()
+
+    def _run(self) -> Data:
         rounds = min(max(self._batches // _SHORTEST_LAP, _FEWEST_ROUNDS), _MOST_ROUNDS)
         trial = math.ceil(self._batches / rounds)
         for runner in self._runners:
             self._tell(f"warming up {runner.laps.name}")
             self._attempt(runner, lambda one: one.warm_up(trial, self._batches))
         ceiling = self._add_ceiling(trial)
-        if any((one.laps.first_batch_s or 0.0) > _SLOW_START_S for one in self._active):
-            rounds = _FEWEST_ROUNDS  # each round starts each feed anew
+        if any(sum(one.laps.restarts_s[-1:]) > _SLOW_START_S for one in self._active):
+            rounds = min(rounds, 2 * _FEWEST_ROUNDS)  # a feed may have to start anew in each
         order, began = random.Random(), time.monotonic()
         for done in range(rounds):
             count = max(1, (self._batches + done) // rounds)
@@ -68,9 +75,14 @@ class Race:
                 )
             else:
                 laps.error = f"{type(error).__name__}: {error}".replace("SpentError", "ValueError")
-        finally:
             runner.stream.close()
-        if self._settles and not wait_for_quiet():
+        if self._settles and not wait_for_quiet(_BRIEFLY_S):
+            runner.reopens = True
+            runner.stream.close()
+            self._settle(laps)
+
+    def _settle(self, laps: Laps) -> None:
+        if not wait_for_quiet(_PATIENCE_S):
             self._settles = False
             self._notes.append(
                 f"something kept working in the background after {laps.name}'s turn, and may "

@@ -2,7 +2,8 @@
 
 A feed that prefetches has batches ready which were made off the clock, and parallel workers
 deliver in bursts. So a lap starts with a batch that had to be waited for, and ends before
-another such batch: the queue is empty at both ends.
+another such batch: the queue is empty at both ends. If the queue is too deep to be
+drained, the feed is opened anew for each lap instead.
 """
 
 from __future__ import annotations
@@ -19,8 +20,9 @@ from stepwatch._recorder.hot import core
 Step = Callable[[Any], object]
 
 _LEAST_WAIT_NS = 50_000  # less is the cost of asking, not a wait for anybody
-_PATIENCE = 2  # laps' worth of time, in which a batch that is waited for must come
+_PATIENCE = 24  # batches' worth of time, in which a batch that is waited for must come
 _MOST_UNTIMED = 2000
+_SHORTEST_TRIAL = 10
 
 
 class Runner:
@@ -31,6 +33,7 @@ class Runner:
         self._result: object = None  # kept, so that `finish` can find it
         self._real_wait = 0.0  # a fetch this long found the queue empty
         self._batch_ns = 0.0
+        self.reopens = False
 
     def warm_up(self, count: int, most: int) -> None:
         """Untimed: compiles the step, fills caches with a pass if it is short, learns the pace."""
@@ -43,7 +46,8 @@ class Runner:
         if not self.stream.is_one_shot and (self.stream.length or math.inf) <= most:
             for _ in range(self.stream.length or 0):
                 self._use(self.stream.fetch()[0])
-        self._timed(count)
+        self.stream.close()
+        self._timed(max(count, min(most, _SHORTEST_TRIAL)))
 
     def lap(self, count: int) -> None:
         spent, batches, samples = self._timed(count)
@@ -62,14 +66,21 @@ class Runner:
         now, fetch = core.now, self.stream.fetch
         spent = waited = untimed = 0
         sizes: list[int] = []
-        is_on, patience = False, _PATIENCE * count * self._batch_ns
+        is_on, patience = False, max(_PATIENCE, count) * self._batch_ns
+        may_be_stocked = self._real_wait > 0 and not (self.reopens or self.stream.is_one_shot)
         while True:
             before = now()
             batch, is_first = fetch()
             fetched = now()
             is_restart = is_first and self.stream.length != 1
-            was_awaited = fetched - before >= self._real_wait or patience <= 0
-            is_edge = is_restart or was_awaited or untimed >= _MOST_UNTIMED
+            is_edge = is_restart or fetched - before >= self._real_wait
+            may_be_stocked &= not is_edge
+            if not is_edge and (patience <= 0 or untimed >= _MOST_UNTIMED):
+                if may_be_stocked:
+                    self.reopens = True
+                    self.stream.close()
+                    return self._timed(count)
+                is_edge = True
             if len(sizes) >= count and is_edge:
                 break
             if is_restart:
@@ -88,5 +99,6 @@ class Runner:
                 patience, untimed = patience - took, untimed + 1
         self._batch_ns, mean_wait = spent / len(sizes), waited / len(sizes)
         self._real_wait = mean_wait / 2 if mean_wait >= _LEAST_WAIT_NS else 0.0
-        self.stream.close()
+        if self.reopens:
+            self.stream.close()
         return spent, len(sizes), sum(sizes) if min(sizes) >= 0 else None
