@@ -10,7 +10,9 @@ import stepwatch as sw
 
 
 @pytest.fixture
-def run(clock):
+def run(clock, monkeypatch):
+    monkeypatch.setattr("time.process_time_ns", int)  # on this clock, nothing uses the CPU
+
     def record(name, data=0.01, forward=0.03, size=8, steps=100, save=0.0, loss=1.0, **more):
         noise = random.Random(name)
         with sw.record(name, quiet=True, out=more.get("out")) as opened:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwatch._analysis import usage
 from stepwatch._analysis.intervals import Floats, bootstrap_error
-from stepwatch._analysis.process import by_phase
+from stepwatch._analysis.process import Process, by_phase
 from stepwatch._analysis.run import Run
 from stepwatch._runfile import ops, phases
 
@@ -75,9 +75,16 @@ def pace_of(run: Run) -> Pace | None:
         },
         occasional_s=occasional,
         warmup_s=timeline.seconds(int(cycles.start[0]), first),
-        cpu_share=min(1.0, (usage.rate_in_loop(process, ops.CPU_TIME) or 0.0) / 1e3),
+        cpu_share=_cpu_share(process),
         losses=_losses(run),
     )
+
+
+def _cpu_share(process: Process) -> float:
+    """A loop too brief for two samples is judged by its whole process."""
+    rate = usage.rate_in_loop(process, ops.CPU_TIME)
+    whole = usage.final_count(process.file, ops.CPU_TIME) / max(process.wall_s, 1e-9)
+    return min(1.0, (whole if rate is None else rate) / 1e3)
 
 
 def _of_the_job(own: Floats, total: int | None) -> Floats:

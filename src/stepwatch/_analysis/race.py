@@ -15,6 +15,7 @@ from stepwatch._analysis.summary import SCHEMA, Data
 from stepwatch._units import duration, percent
 
 _LEAST_ERROR = 0.005  # code at another address runs this much faster or slower, in every round
+_ALPHA = 0.03  # below the promised 5%, since turns are neither independent nor normal
 _TOO_WIDE = 1.25
 _AS_GOOD = 1.05
 _COSTLY_RESTARTS = 0.1
@@ -56,7 +57,7 @@ def rank(feeds: Sequence[Laps], ceiling: Laps | None, notes: list[str]) -> Data:
     """What `bench --json` prints."""
     done = sorted((one for one in feeds if one.error is None), key=lambda one: one.batch_s)
     # Any feed might have come out first, so every pair has had its chance to differ by luck.
-    alpha = 0.05 / max(1, math.comb(len(done), 2))
+    alpha = _ALPHA / max(1, math.comb(len(done), 2))
     rows = [_row(laps, done[0], alpha) for laps in done]
     notes = [*notes, *_doubts(done)]
     if ceiling is not None and ceiling.error is not None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwatch._analysis.race import Laps
 from stepwatch._api.bench.stream import Stream
@@ -23,6 +23,12 @@ _LEAST_WAIT_NS = 50_000  # less is the cost of asking, not a wait for anybody
 _PATIENCE = 24  # batches' worth of time, in which a batch that is waited for must come
 _MOST_UNTIMED = 2000
 _SHORTEST_TRIAL = 10
+
+
+class _Lap(NamedTuple):
+    spent: int
+    waited: int
+    sizes: list[int]
 
 
 class Runner:
@@ -47,14 +53,15 @@ class Runner:
             for _ in range(self.stream.length or 0):
                 self._use(self.stream.fetch()[0])
         self.stream.close()
-        self._timed(max(count, min(most, _SHORTEST_TRIAL)))
+        trial = self._timed(max(count, min(most, _SHORTEST_TRIAL)))
+        self._batch_ns, mean_wait = trial.spent / len(trial.sizes), trial.waited / len(trial.sizes)
+        self._real_wait = mean_wait / 3 if mean_wait >= _LEAST_WAIT_NS else 0.0
 
     def lap(self, count: int) -> None:
-        spent, batches, samples = self._timed(count)
-        laps = self.laps
+        (spent, _, sizes), laps = self._timed(count), self.laps
         laps.seconds.append(spent / 1e9)
-        laps.batches.append(batches)
-        laps.samples = None if laps.samples is None or samples is None else laps.samples + samples
+        laps.batches.append(len(sizes))
+        laps.samples = None if laps.samples is None or min(sizes) < 0 else laps.samples + sum(sizes)
         laps.batches_a_pass = self.stream.length
 
     def _use(self, batch: Any) -> None:
@@ -62,19 +69,21 @@ class Runner:
         if self.step is not None:
             self._result = self.step(batch)
 
-    def _timed(self, count: int) -> tuple[int, int, int | None]:
+    def _timed(self, count: int) -> _Lap:
         now, fetch = core.now, self.stream.fetch
         spent = waited = untimed = 0
         sizes: list[int] = []
         is_on, patience = False, max(_PATIENCE, count) * self._batch_ns
         may_be_stocked = self._real_wait > 0 and not (self.reopens or self.stream.is_one_shot)
-        while True:
+        has_bursts = False
+        while has_bursts or len(sizes) < count:
             before = now()
             batch, is_first = fetch()
             fetched = now()
             is_restart = is_first and self.stream.length != 1
             is_edge = is_restart or fetched - before >= self._real_wait
             may_be_stocked &= not is_edge
+            has_bursts |= is_on and not is_edge
             if not is_edge and (patience <= 0 or untimed >= _MOST_UNTIMED):
                 if may_be_stocked:
                     self.reopens = True
@@ -97,8 +106,6 @@ class Runner:
                 sizes.append(self._size_of(batch))
             if not is_on or len(sizes) > count:
                 patience, untimed = patience - took, untimed + 1
-        self._batch_ns, mean_wait = spent / len(sizes), waited / len(sizes)
-        self._real_wait = mean_wait / 2 if mean_wait >= _LEAST_WAIT_NS else 0.0
         if self.reopens:
             self.stream.close()
-        return spent, len(sizes), sum(sizes) if min(sizes) >= 0 else None
+        return _Lap(spent, waited, sizes)
