@@ -10,7 +10,7 @@ from stepwatch._api.fit.fit import fit
 from stepwatch._api.record import record
 from stepwatch._api.report import load
 from stepwatch._devices.metrics import log
-from stepwatch._launch.attach import keep_marks_out_of_graphs as _keep_marks_out_of_graphs
+from stepwatch._launch import attach as _attach
 from stepwatch._recorder import session as _session
 from stepwatch._recorder.epochs import epochs
 from stepwatch._recorder.hot import phase
@@ -49,5 +49,6 @@ def __getattr__(name: str) -> object:
 
 
 _session.first_use = _record.start_by_itself
+_session.on_start.append(_attach.show_ranges_if_asked)
 _session.prepare()
-_keep_marks_out_of_graphs(phase, [begin, end, log, pause, resume])
+_attach.keep_marks_out_of_graphs(phase, [begin, end, log, pause, resume])

@@ -6,8 +6,7 @@ import pytest
 from support import python, script
 
 import stepwatch as sw
-from stepwatch._recorder import stacks
-from stepwatch._recorder import usage
+from stepwatch._recorder import stacks, usage
 
 
 def test_sampling_leaves_the_interpreter_as_it_was():

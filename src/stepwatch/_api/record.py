@@ -115,6 +115,7 @@ def record(
     exact: bool = False,
     hang_after: float | None = None,
     data_parallel: int | None = None,
+    ranges: bool = False,
 ) -> Run:
     """Opens a run, or joins the one that is open.
 
@@ -124,6 +125,7 @@ def record(
     waits for the device at each phase edge, which slows the job. `progress=False` draws no
     live line. `hang_after` is the shortest time, in seconds, that may count as a hang.
     `data_parallel` is how many ranks get batches of their own, if some share theirs.
+    `ranges` shows the phases in `torch.profiler` and NVTX.
     """
     global _implicit
     lengths = {"epochs": epochs, "steps": steps, "warmup": warmup, "data_parallel": data_parallel}
@@ -142,7 +144,7 @@ def record(
             del earlier._session.after_close[1:]  # its report
         earlier.close()
     if session.current is None:
-        run._open(out, bool(progress) and not quiet, quiet=quiet, exact=exact)
+        run._open(out, bool(progress) and not quiet, quiet=quiet, exact=exact, ranges=ranges)
     else:
         run._join(session.current, out)
     given = plan | {"name": name, "hang_after": hang_after and float(hang_after)}

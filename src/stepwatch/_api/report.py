@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
 from stepwatch._runfile import folders
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stepwatch._runfile.reader import RunFiles
 
 _PEERS_PATIENCE_S = 2.0
+_SHORTEST_REST_S, _IDLE_FACTOR = 1.0, 10
 
 
 class Report:
@@ -48,6 +49,33 @@ class Report:
 
         return WhatIf(self._run, workers, faster, without_straggler)
 
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes one page that works offline."""
+        from stepwatch._views.html import page
+
+        page.save(page.of_run(self._run, self._data), path)
+
+    def to_pandas(self) -> Any:
+        """A data frame with one row a step. See docs/exports.md."""
+        from stepwatch._api.export import require_steps
+        from stepwatch._views.exports.tables import to_pandas
+
+        require_steps(self._run)
+        return to_pandas(self._run)
+
+    def export(
+        self, to: str, path: str | os.PathLike[str] | None = None, *, steps: range | None = None
+    ) -> str:
+        """As `stepwatch export` does. Returns the path, by default one in the run's folder."""
+        from stepwatch._api.export import export
+
+        return export(self._run, to, path, steps)
+
+    def _repr_html_(self) -> str:
+        from stepwatch._views.html import page
+
+        return page.inline_report(self._data)
+
     def __repr__(self) -> str:
         from stepwatch._views import terminal
 
@@ -78,6 +106,16 @@ def load(run: str | os.PathLike[str] | None = None) -> Report:
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # Checksums catch damage, but not a file that was made wrong.
         raise RunFileError(f"{path} holds records that make no sense: {error!r}") from error
+
+
+def reloaded(report: Report, path: str) -> Iterator[Report]:
+    """Fresh reports until the run ends. A long run is read less often, to spare its machine."""
+    rest = _SHORTEST_REST_S
+    while report._data["status"] == "running":
+        time.sleep(rest)
+        began = time.monotonic()
+        yield (report := load(path))
+        rest = max(_SHORTEST_REST_S, _IDLE_FACTOR * (time.monotonic() - began))
 
 
 def load_when_all_have_ended(folder: str) -> Report:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import Any, ClassVar
 
 
@@ -19,6 +20,17 @@ class Result:
         import copy
 
         return copy.deepcopy(self._data)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes one page that works offline."""
+        from stepwatch._views.html import page
+
+        page.save(page.of_sheet(self._sheet()), path)
+
+    def _repr_html_(self) -> str:
+        from stepwatch._views.html import page
+
+        return page.inline_sheet(self._sheet())
 
     def _sheet(self) -> Any:
         return importlib.import_module(f"stepwatch._views.{self._view}").sheet(self._data)

@@ -10,6 +10,7 @@ import click
 from stepwatch._cli.bench import bench
 from stepwatch._cli.compare import compare
 from stepwatch._cli.demo import demo
+from stepwatch._cli.export import export
 from stepwatch._cli.read import list_runs, report
 from stepwatch._cli.run import run
 from stepwatch._cli.watch import watch
@@ -21,7 +22,7 @@ BAD_CALL = 2
 
 
 @click.group(
-    commands=[run, demo, list_runs, report, watch, whatif, bench, compare],
+    commands=[run, demo, list_runs, report, watch, whatif, bench, compare, export],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

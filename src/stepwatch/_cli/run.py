@@ -52,8 +52,11 @@ class _RunCommand(click.Command):
 )
 @click.option("--hang-after", type=_SECONDS, metavar="S", help="The shortest hang. Default: 10 s.")
 @click.option("--exact", is_flag=True, help="Wait for the device at each phase edge.")
+@click.option("--ranges", is_flag=True, help="Show the phases in torch.profiler and NVTX.")
 @click.option("--quiet", is_flag=True, help="Print nothing but warnings.")
-def run(job: list[str], out: str | None, quiet: bool, exact: bool, **plan: Any) -> None:
+def run(
+    job: list[str], out: str | None, quiet: bool, exact: bool, ranges: bool, **plan: Any
+) -> None:
     """Time a script that is not changed, and exit as it did."""
     if plan["epochs"] and plan["steps"]:
         raise click.UsageError("give --epochs or --steps, not both")
@@ -64,7 +67,7 @@ def run(job: list[str], out: str | None, quiet: bool, exact: bool, **plan: Any) 
             name=plan["name"] or default_name,
             out=out,
             given={key: value for key, value in plan.items() if value is not None},
-            settings={"exact": exact},
+            settings={"exact": exact, "ranges": ranges},
             watch=functools.partial(_monitor, draws=not quiet),
         )
     except child.StartError as error:

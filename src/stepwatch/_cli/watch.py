@@ -18,18 +18,31 @@ _PRINT_EVERY_S = 10.0
 
 @click.command()
 @click.argument("run", required=False)
-def watch(run: str | None) -> None:
+@click.option("--web", is_flag=True, help="Serve the HTML report, refreshing, on 127.0.0.1.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: a free one.")
+def watch(run: str | None, web: bool, port: int) -> None:
     """Follow a run from another terminal or host, until it ends.
 
     RUN is a folder or a name, and defaults to the latest run.
     """
+    if web:
+        from stepwatch._cli.web import serve
+
+        serve(folders.resolve(run), port)
+    elif port:
+        raise click.UsageError("--port goes with --web")
+    else:
+        _in_the_terminal(folders.resolve(run))
+
+
+def _in_the_terminal(path: str) -> None:
     from rich.console import Group
     from rich.live import Live
 
     from stepwatch._views import terminal
     from stepwatch._views.watch import render
 
-    states, ascii_only = _follow(folders.resolve(run)), terminal.is_ascii_only(sys.stdout)
+    states, ascii_only = _follow(path), terminal.is_ascii_only(sys.stdout)
     console = terminal.console_for(sys.stdout)
     if console.is_terminal and not console.is_dumb_terminal and not ascii_only:
         with Live(console=console, auto_refresh=False) as screen:

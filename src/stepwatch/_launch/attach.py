@@ -11,6 +11,7 @@ from stepwatch._adapters import ADAPTERS
 from stepwatch._adapters.patches import Patches
 from stepwatch._launch import imports
 from stepwatch._recorder import faults, frames, limit, session
+from stepwatch._recorder.hot import core
 
 IS_THE_SCRIPT = "STEPWATCH_SCRIPT"  # set for the one process that `stepwatch run` starts
 
@@ -54,6 +55,14 @@ def in_launched_process() -> None:
     session.on_start.append(limit.enforce)
     frames.hide_own_frames_at_exit()
     Attachment()
+
+
+def show_ranges_if_asked() -> None:
+    core.on_edge = None
+    if session.current is not None and session.current.invitation.get("ranges"):
+        from stepwatch._adapters.ranges import Ranges
+
+        core.on_edge = Ranges()
 
 
 def keep_marks_out_of_graphs(phase: Any, marks: list[Any]) -> None:

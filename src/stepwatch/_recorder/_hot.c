@@ -49,7 +49,7 @@ typedef struct {
     int64_t dropped, dropped_at;
     Record *records, *spare;
     Track *last_track;
-    PyObject *clock, *spans, *make_span, *decorate, *wake, *on_pressure, *observer;
+    PyObject *clock, *spans, *make_span, *decorate, *wake, *on_pressure, *observer, *on_edge;
     Track *tracks[MAX_TRACKS];
     Node nodes[MAX_NODES];
 } Core;
@@ -177,6 +177,16 @@ static int ready(Core *core, unsigned blocked_by, Track **track) {
     return !((*track)->stack[(*track)->depth].bits & blocked_by);
 }
 
+static int tell_of_edge(Span *span, PyObject *enters) {
+    PyObject *listener = span->core->on_edge;
+    if (!is_set(listener)) return 1;
+    Py_INCREF(listener);
+    PyObject *result = PyObject_CallFunction(listener, "iO", (int)span->name, enters);
+    Py_DECREF(listener);
+    Py_XDECREF(result);
+    return result ? 1 : -1;
+}
+
 static int enter(Span *span, Track *track, Mark mark) {
     Core *core = span->core;
     if (observe(core, mark) < 0) return -1;
@@ -184,7 +194,7 @@ static int enter(Span *span, Track *track, Mark mark) {
     uint16_t left = track->stack[track->depth].node;
     if (track->depth == MAX_DEPTH) track->too_deep++;
     else push(core, track, (uint16_t)span->name, span->bit);
-    return record(core, track, left, mark) < 0 ? -1 : 1;
+    return record(core, track, left, mark) < 0 ? -1 : tell_of_edge(span, Py_True);
 }
 
 static int leave(Span *span, Mark mark) {
@@ -203,7 +213,7 @@ static int leave(Span *span, Mark mark) {
         for (track->depth = at - 1; at < top; at++)
             push(core, track, track->stack[at + 1].name, track->stack[at + 1].bit);
     }
-    return record(core, track, left, mark) < 0 ? -1 : 1;
+    return record(core, track, left, mark) < 0 ? -1 : tell_of_edge(span, Py_False);
 }
 
 static int parse_mark(PyObject *const *args, Py_ssize_t count, Mark *mark) {
@@ -240,7 +250,8 @@ static void core_dealloc(Core *core) {
     for (int i = 0; i < core->track_count; i++) free(core->tracks[i]);
     free(core->records);
     free(core->spare);
-    PyObject *held[] = {core->clock, core->spans, core->make_span, core->decorate, core->wake, core->on_pressure, core->observer};
+    PyObject *held[] = {core->clock, core->spans, core->make_span, core->decorate, core->wake, core->on_pressure, core->observer,
+                        core->on_edge};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_XDECREF(held[i]);
     release((PyObject *)core);
 }
@@ -413,6 +424,7 @@ static PyMemberDef core_members[] = {
     {"wake", T_OBJECT, offsetof(Core, wake), 0},
     {"on_pressure", T_OBJECT, offsetof(Core, on_pressure), 0},
     {"observer", T_OBJECT, offsetof(Core, observer), 0},
+    {"on_edge", T_OBJECT, offsetof(Core, on_edge), 0},
     {NULL},
 };
 

@@ -51,6 +51,7 @@ class Core:
         self.wake: Callable[[], object] | None = None  # called at a mark while ARMED
         self.on_pressure: Callable[[], object] | None = None
         self.observer: Observer | None = None  # called before each record of a thread
+        self.on_edge: Callable[[int, bool], None] | None = None  # a name, and whether it is entered
         self._capacity = capacity
         self._tracks: dict[int, _Track] = {}
         self.reset()
@@ -204,6 +205,8 @@ class Span:
         else:
             core._push(track, self.name, self._bit)
         core._record(track, left, op, subject, value)
+        if core.on_edge:
+            core.on_edge(self.name, True)
         return True
 
     def leave(self, op: int = 0, subject: int = 0, value: int = 0) -> bool:
@@ -229,6 +232,8 @@ class Span:
             for name, _, bit, _ in above:
                 core._push(track, name, bit)
         core._record(track, left, op, subject, value)
+        if core.on_edge:
+            core.on_edge(self.name, False)
         return True
 
     def __enter__(self) -> None:

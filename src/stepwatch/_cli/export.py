@@ -1,0 +1,51 @@
+"""`stepwatch export`."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+import click
+
+from stepwatch._api.report import load, reloaded
+from stepwatch._cli import output
+from stepwatch._recorder import faults
+from stepwatch._runfile import folders
+
+_KINDS = ["perfetto", "csv", "parquet", "tensorboard", "mlflow", "wandb"]
+_MOST_STEPS_IN_A_TRACE = 200_000  # of all ranks: some 100 MB of JSON
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.argument("path", required=False)
+@click.option("--to", required=True, type=click.Choice(_KINDS), help="The tool or the format.")
+@click.option("--steps", metavar="FIRST:LAST", help="These steps alone.")
+@click.option("--follow", is_flag=True, help="Keep a tracker up to date until the run ends.")
+def export(run: str | None, path: str | None, to: str, steps: str | None, follow: bool) -> None:
+    """Hand a run to another tool.
+
+    RUN is a folder or a name. PATH defaults to one in the run's folder.
+    """
+    from stepwatch._api.export import TRACKERS, to_tracker
+
+    if follow and to not in TRACKERS:
+        raise click.UsageError(f"--follow works with {', '.join(TRACKERS)}")
+    chosen = None if steps is None else _range(steps)
+    report = load(found := folders.resolve(run))
+    with output.writing(path or "the export"):
+        if follow:
+            later = (one._run for one in reloaded(report, found))
+            written = to_tracker(report._run, later, to, path, chosen)
+        else:
+            written = report.export(to, path, steps=chosen)
+    faults.say(f"stepwatch: wrote {written}")
+    count = sum(rank["train"]["steps"] for rank in report._data["ranks"])
+    if to == "perfetto" and not chosen and count > _MOST_STEPS_IN_A_TRACE:
+        faults.say("stepwatch: a trace of so many steps may not open: choose some with --steps")
+
+
+def _range(text: str) -> range:
+    if found := re.fullmatch(r"(\d*)[:-](\d*)", text):
+        return range(int(found[1] or 1), int(found[2] or sys.maxsize - 1) + 1)
+    raise click.UsageError(f"--steps needs a first and a last step, as in 100:200, not {text}")

@@ -1,0 +1,74 @@
+"""A run as named numbers by step, for experiment trackers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stepwatch._analysis.run import Run
+from stepwatch._analysis.table import METRIC, PHASE, Table, table_of
+
+_MOST_POINTS = 5000
+_UNSETTLED_ROWS = 2
+
+
+class Point(NamedTuple):
+    step: int
+    unix_time: float
+    values: dict[str, float]
+
+
+class Scalars:
+    """Of the first rank. Each call gives the points that are new, and that can't change."""
+
+    def __init__(self, steps: range | None) -> None:
+        self._steps = steps
+        self._sent_step = 0
+        self._tags: dict[str, str] = {}
+
+    def fresh(self, run: Run) -> Iterator[Point]:
+        if run.first is None or not len(run.first.steps):
+            return
+        table = table_of(run.first)
+        step = table["step"]
+        wanted = (
+            (step >= self._steps.start) & (step < self._steps.stop) if self._steps else step > 0
+        )
+        width = -(-max(1, int(wanted.sum())) // _MOST_POINTS)
+        rows = np.flatnonzero(wanted & (step > self._sent_step))
+        if run.status == "running":
+            rows = rows[rows < len(step) - _UNSETTLED_ROWS]
+            rows = rows[: len(rows) // width * width]
+        began = run.first.file.meta.get("unix_time", 0.0)
+        for first in range(0, len(rows), width):
+            some = {name: column[rows[first : first + width]] for name, column in table.items()}
+            self._sent_step = int(some["step"][-1])
+            moment = began + float(some["start_s"][-1] + some["step_s"][-1])
+            yield Point(self._sent_step, moment, self._values(some))
+
+    def _values(self, rows: Table) -> dict[str, float]:
+        steps, seconds = rows["steps"].sum(), rows["step_s"].sum()
+        values = {"step/seconds": seconds / steps}
+        values["step/slowest_seconds"] = (rows["step_s"] / rows["steps"]).max()
+        if seconds:
+            values["step/samples_per_second"] = rows["samples"].sum() / seconds
+        for name, column in rows.items():
+            if name.startswith(PHASE):
+                values[self._tag("phase", name.removeprefix(PHASE))] = column.sum() / steps
+            elif name.startswith(METRIC) and np.isfinite(column).any():
+                mean = column[np.isfinite(column)].mean()
+                values[self._tag("metric", name.removeprefix(METRIC))] = mean
+        return {tag: float(value) for tag, value in values.items() if np.isfinite(value)}
+
+    def _tag(self, group: str, name: str) -> str:
+        """MLflow makes a file of each, so a name must not be a path."""
+        key = f"{group}/{name}"
+        if key not in self._tags:
+            safe = re.sub(r"[^A-Za-z0-9_.-]|^\.|\.$", "_", name)[:100]
+            tag = f"{group}/{safe}"
+            is_taken = tag.lower() in map(str.lower, self._tags.values())
+            self._tags[key] = f"{tag}_{len(self._tags)}" if is_taken else tag
+        return self._tags[key]

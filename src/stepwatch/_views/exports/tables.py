@@ -1,0 +1,83 @@
+"""CSV, Parquet and pandas: one row a step of each rank."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stepwatch._analysis.run import Run
+from stepwatch._analysis.table import PHASE, Table, table_of
+from stepwatch._views.exports import need
+from stepwatch._views.wording import plain
+
+_ROWS_AT_A_TIME = 50_000
+_WHOLE_NUMBERS = ("epoch", "samples")
+
+
+def _tables(run: Run, steps: range | None) -> Iterator[Table]:
+    """All with the same columns. Ranks are read twice, so that none has to be kept."""
+
+    def each() -> Iterator[Table]:
+        for number in (number for number, rank in run.ranks.items() if rank.steps):
+            yield plainly_named(table_of(run.of_rank(number).cycles.process))
+
+    columns = dict.fromkeys(name for table in each() for name in table)
+    for table in each():
+        step = table["step"]
+        rows = (step >= steps.start) & (step < steps.stop) if steps else np.ones(len(step), bool)
+        yield {
+            name: table[name][rows]
+            if name in table
+            else np.full(rows.sum(), 0.0 if name.startswith(PHASE) else np.nan)
+            for name in columns
+        }
+
+
+def plainly_named(table: Table) -> Table:
+    named: Table = {}
+    for name, column in table.items():
+        name = plain(name)
+        named[f"{name} {len(named)}" if name in named else name] = column
+    return named
+
+
+def to_csv(run: Run, path: str, steps: range | None) -> None:
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        for number, table in enumerate(_tables(run, steps)):
+            if not number:
+                csv.writer(file, quoting=csv.QUOTE_ALL).writerow(table)
+            for first in range(0, len(table["step"]), _ROWS_AT_A_TIME):
+                rows = slice(first, first + _ROWS_AT_A_TIME)
+                cells = (_cells(name, column[rows]) for name, column in table.items())
+                csv.writer(file).writerows(zip(*cells, strict=True))
+
+
+def _cells(name: str, column: Any) -> list[Any]:
+    if name in _WHOLE_NUMBERS:
+        return [int(value) if value == value else None for value in column.tolist()]
+    # A spreadsheet takes "-inf" for a formula.
+    return np.where(np.isfinite(column), column.astype(object), None).tolist()  # type: ignore[call-overload, no-any-return, unused-ignore]
+
+
+def to_parquet(run: Run, path: str, steps: range | None) -> None:
+    arrow, parquet = need("pyarrow", "pyarrow"), need("pyarrow.parquet", "pyarrow")
+    writer = None
+    try:
+        for table in _tables(run, steps):
+            columns = {name: arrow.array(one, from_pandas=True) for name, one in table.items()}
+            columns |= {name: columns[name].cast(arrow.int64()) for name in _WHOLE_NUMBERS}
+            batch = arrow.table(columns)
+            writer = writer or parquet.ParquetWriter(path, batch.schema)
+            writer.write_table(batch)
+    finally:
+        if writer is not None:
+            writer.close()
+
+
+def to_pandas(run: Run) -> Any:
+    pandas = need("pandas", "pandas")
+    frames = [pandas.DataFrame(table) for table in _tables(run, None)]
+    return pandas.concat(frames, ignore_index=True).astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64"))

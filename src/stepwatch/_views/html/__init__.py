@@ -1,0 +1,1 @@
+"""Pages. Python reduces a run to plain data, and `charts.js` draws it."""

@@ -1,0 +1,39 @@
+"""One colour for each phase, from Okabe and Ito's and Paul Tol's colour-blind-safe sets."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+
+from stepwatch._runfile import phases
+
+NEUTRAL = "#8C8C8C"
+_BUILT_IN = {
+    phases.DATA: "#E69F00",
+    "load": "#E69F00",
+    phases.TRANSFER: "#F0E442",
+    phases.FORWARD: "#56B4E9",
+    phases.BACKWARD: "#0072B2",
+    phases.OPTIMIZER: "#009E73",
+    phases.COMPUTE: "#4477AA",
+    phases.SYNC: "#D55E00",
+    phases.VALIDATION: "#CC79A7",
+    phases.CHECKPOINT: "#AA3377",
+    phases.COMPILE: "#999933",
+    phases.OTHER: NEUTRAL,
+}
+_OUTSIDE_THE_WORK = "#BBBBBB"
+_FOR_USERS = ("#44BB99", "#EE8866", "#EEDD88", "#FFAABB", "#99DDFF", "#BBCC33", "#CC6677")
+
+
+def colours_of(names: Iterable[str]) -> dict[str, str]:
+    """A user's phase gets its colour by its name, unless another on the page has that one."""
+    found: dict[str, str] = {}
+    for name in sorted(set(names)):
+        if name in _BUILT_IN or name in phases.BUILT_IN:
+            found[name] = _BUILT_IN.get(name, _OUTSIDE_THE_WORK)
+        else:
+            at = zlib.crc32(name.encode("utf-8", "replace")) % len(_FOR_USERS)
+            choices = _FOR_USERS[at:] + _FOR_USERS[:at]
+            found[name] = next((one for one in choices if one not in found.values()), choices[0])
+    return found

@@ -1,0 +1,125 @@
+"""Fills the templates."""
+
+from __future__ import annotations
+
+import functools
+import os
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+
+from stepwatch._analysis.run import Run
+from stepwatch._analysis.summary import Data
+from stepwatch._runfile import phases
+from stepwatch._units import duration, percent
+from stepwatch._views import wording
+from stepwatch._views.files import replacing
+from stepwatch._views.html.charts import REST, charts_of
+from stepwatch._views.html.colours import NEUTRAL, colours_of
+from stepwatch._views.sheet import Sheet
+
+_MOST_PHASE_ROWS = 60
+
+
+class Content(NamedTuple):
+    """What changes while a run goes on."""
+
+    title: str
+    body: str
+    charts: Data
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _as_text(value: Any) -> Any:
+    return wording.plain(value) if type(value) is str else value
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(duration=duration, percent=percent)
+    environment.globals.update(asset=_asset, wording=wording)
+    return environment
+
+
+def _fill(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
+def _colours(report: Data) -> dict[str, str]:
+    names = [row["path"][-1] for row in report["phases"]]
+    names += [name for spent in report["beside_s"].values() for name in spent]
+    return colours_of([*names, *phases.BUILT_IN]) | {REST: "#BBBBBB"}
+
+
+def _report(report: Data, charts: Data) -> str:
+    colours = _colours(report)
+    largest = sorted(report["phases"], key=lambda row: -row["total_s"])[:_MOST_PHASE_ROWS]
+    kept = {tuple(row["path"]) for row in largest}
+    rows = [
+        row | {"share": wording.loop_share(report, row), "colour": colours[_booked(row)]}
+        for row in report["phases"]
+        if tuple(row["path"]) in kept
+    ]
+    facts = [fact for fact in wording.facts(report) if fact[0] != "lines" or not charts]
+    return _fill("report.html", report=report, rows=rows, facts=facts, charts=charts)
+
+
+def _booked(row: Data) -> str:
+    return phases.booked_phase(tuple(row["path"]))
+
+
+def content_of(run: Run, report: Data) -> Content:
+    charts = charts_of(run) | {"colours": list(_colours(report).items())}
+    charts["running"] = report["status"] == "running"
+    return Content(report["name"], _report(report, charts), charts)
+
+
+def of_content(content: Content, is_served: bool = False) -> str:
+    from plotly.offline import get_plotlyjs
+
+    return _fill("page.html", **content._asdict(), plotly=get_plotlyjs(), is_served=is_served)
+
+
+def of_run(run: Run, report: Data) -> str:
+    return of_content(content_of(run, report))
+
+
+def _sheet(sheet: Sheet) -> str:
+    colours = colours_of([bar.phase for bar in sheet.bars if bar.phase])
+    bars: dict[str, list[tuple[Any, str]]] = {}
+    for bar in sheet.bars:
+        bars.setdefault(bar.label, []).append((bar, colours.get(bar.phase or "", NEUTRAL)))
+    totals = {label: sum(bar.seconds for bar, _ in parts) for label, parts in bars.items()}
+    ends = [*totals.values(), *(bar.interval[1] for bar in sheet.bars if bar.interval)]
+    scale = 100 / max([*ends, 1e-12])
+    return _fill("sheet.html", sheet=sheet, bars=bars, totals=totals, scale=scale, colours=colours)
+
+
+def of_sheet(sheet: Sheet) -> str:
+    return _fill("page.html", title=sheet.title, body=_sheet(sheet), charts=None, is_served=False)
+
+
+def inline_report(report: Data) -> str:
+    """Without charts: their script would add megabytes to the notebook for each report."""
+    return _fill("inline.html", body=_report(report, {}))
+
+
+def inline_sheet(sheet: Sheet) -> str:
+    return _fill("inline.html", body=_sheet(sheet))
+
+
+def save(page: str, path: str | os.PathLike[str]) -> None:
+    with replacing(os.path.expanduser(path)) as draft, open(draft, "w", encoding="utf-8") as file:
+        file.write(page)

@@ -1,0 +1,36 @@
+"""Fewer points, without losing a spike."""
+
+from __future__ import annotations
+
+import base64
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwatch._runfile.tracks import Ints
+
+
+def buckets(count: int, most: int) -> Ints:
+    """Where each starts."""
+    return np.arange(0, count, max(1, -(-count // most)))
+
+
+def extremes(values: NDArray[Any], most: int) -> Ints:
+    """The places of each bucket's lowest and highest value."""
+    width = -(-len(values) * 2 // most)
+    if width <= 2:
+        return np.arange(len(values))
+    padded = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
+    starts = np.arange(len(padded)) * width
+    found = np.append(starts + padded.argmin(axis=1), starts + padded.argmax(axis=1))
+    return np.unique(np.minimum(found, len(values) - 1))
+
+
+def packed(values: NDArray[Any]) -> str:
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def listed(values: NDArray[Any]) -> list[float | None]:
+    return [float(f"{value:.7g}") if math.isfinite(value) else None for value in values.tolist()]
