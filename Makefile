@@ -3,12 +3,12 @@ MXNET_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py src/stepwatch/_recorder/_hot.c
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench browser
 
 demo: .venv/demo-installed
 	$(BIN)/stepwatch demo
 
-test: lint .venv-mxnet/installed
+test: lint .venv-mxnet/installed browser
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q -n 2 tests/recorder tests/frameworks/test_torch_loops.py
 
@@ -28,6 +28,12 @@ bench: .venv/test-installed .venv-mxnet/installed
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/races.py
 	$(BIN)/python benchmarks/ranks.py
+
+# The HTML report is tested in Chromium. Only root's is installed for the whole system.
+browser: .venv/test-installed
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	|| { [ "$$(id -u)" = 0 ] && apt-get -qq update && apt-get -qq install -y chromium >/dev/null; } \
+	|| $(BIN)/playwright install chromium
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""The system's Chromium, headless."""
+"""The system's Chromium, or else Playwright's own, headless."""
 
 import contextlib
 import os
@@ -13,7 +13,6 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 def chromium():
     names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
-    assert path, "these tests need Chromium: install it, or give its path in CHROMIUM"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-quic"])
 

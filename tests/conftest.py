@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 os.environ["STEPWATCH_STRICT"] = "1"
 # Thread pools that spin would fight over the cores, and blur the planted costs.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 
@@ -52,3 +53,9 @@ def recorded():
         return report
 
     return run
+
+
+@pytest.fixture
+def hostile():
+    """A name that is markup, a formula, an escape code and a path at once."""
+    return '=1,"../../x</script><img src=x onerror=alert(1)><b>%{y}[red]\x1b[2J'

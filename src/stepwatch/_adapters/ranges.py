@@ -58,16 +58,14 @@ def _in_torch(text: str) -> End | None:
 
 
 def _in_nvtx(text: str) -> End | None:
+    cuda, end = sys.modules.get("torch.cuda"), None
     if nvtx := _nvtx_package():
         nvtx.push_range(text)
-        end: End = nvtx.pop_range
-        return end
-    cuda = sys.modules.get("torch.cuda")
-    if cuda and hasattr(cuda, "nvtx") and cuda.is_initialized():
+        end = nvtx.pop_range
+    elif cuda and hasattr(cuda, "nvtx") and cuda.is_initialized():
         cuda.nvtx.range_push(text)
         end = cuda.nvtx.range_pop
-        return end
-    return None
+    return end
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,7 +23,7 @@ def _tables(run: Run, steps: range | None) -> Iterator[Table]:
 
     def each() -> Iterator[Table]:
         for number in (number for number, rank in run.ranks.items() if rank.steps):
-            yield plainly_named(table_of(run.of_rank(number).cycles.process))
+            yield _plainly_named(table_of(run.of_rank(number).cycles.process))
 
     columns = dict.fromkeys(name for table in each() for name in table)
     for table in each():
@@ -36,7 +37,7 @@ def _tables(run: Run, steps: range | None) -> Iterator[Table]:
         }
 
 
-def plainly_named(table: Table) -> Table:
+def _plainly_named(table: Table) -> Table:
     named: Table = {}
     for name, column in table.items():
         name = plain(name)
@@ -56,10 +57,9 @@ def to_csv(run: Run, path: str, steps: range | None) -> None:
 
 
 def _cells(name: str, column: Any) -> list[Any]:
-    if name in _WHOLE_NUMBERS:
-        return [int(value) if value == value else None for value in column.tolist()]
-    # A spreadsheet takes "-inf" for a formula.
-    return np.where(np.isfinite(column), column.astype(object), None).tolist()  # type: ignore[call-overload, no-any-return, unused-ignore]
+    """Only finite numbers: a spreadsheet takes "-inf" for a formula."""
+    convert = float if column.dtype.kind == "f" and name not in _WHOLE_NUMBERS else int
+    return [convert(value) if math.isfinite(value) else None for value in column.tolist()]
 
 
 def to_parquet(run: Run, path: str, steps: range | None) -> None:

@@ -172,7 +172,7 @@ function drawRanks({ ranks, steps, late }) {
 }
 
 async function draw() {
-  colours = new Map([...charts.colours, ["load", new Map(charts.colours).get("data")]]);
+  colours = new Map(charts.colours);
   if (charts.steps) {
     const chart = await drawSteps(charts.steps);
     chart.removeAllListeners("plotly_relayout");

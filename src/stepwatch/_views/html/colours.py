@@ -10,7 +10,7 @@ from stepwatch._runfile import phases
 NEUTRAL = "#8C8C8C"
 _BUILT_IN = {
     phases.DATA: "#E69F00",
-    "load": "#E69F00",
+    "load": "#F3CF80",
     phases.TRANSFER: "#F0E442",
     phases.FORWARD: "#56B4E9",
     phases.BACKWARD: "#0072B2",
