@@ -131,11 +131,13 @@ def test_weights_and_biases(report):
 
 def history_of(log):
     from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
 
-    store = DataStore()
-    store.open_for_scan(str(log))
-    records = map(Record.FromString, iter(store.scan_data, None))
+    # The log is in LevelDB's framing. This one fits in a block, so no record is split.
+    data, at, records = log.read_bytes(), 7, []
+    while at + 7 <= len(data):
+        end = at + 7 + int.from_bytes(data[at + 4 : at + 6], "little")
+        records.append(Record.FromString(data[at + 7 : end]))
+        at = end
     return [
         {item.key or item.nested_key[0]: json.loads(item.value_json) for item in one.history.item}
         for one in records
@@ -210,7 +212,11 @@ def test_phases_show_in_the_torch_profiler_and_nvtx_when_asked():
         import json, nvtx, torch, stepwatch as sw
         pushed, push = [], nvtx.push_range
         nvtx.push_range = lambda text: (pushed.append(text), push(text))
-        model = torch.nn.Linear(2, 1)
+        class Model(torch.nn.Linear):
+            def forward(self, inputs):
+                with sw.phase("compiled away"):
+                    return super().forward(inputs).sum()
+        model = Model(2, 1)
         model.compile(backend="eager", fullgraph=True)
         model(torch.ones(2))
         with torch.profiler.profile() as profile:

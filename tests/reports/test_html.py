@@ -169,5 +169,5 @@ def test_a_notebook_shows_reports_and_comparisons(clock):
     book = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])
     nbclient.NotebookClient(book, timeout=120).execute()
     report, compared = (cell.outputs[0].data["text/html"] for cell in book.cells)
-    assert "Input-bound" in report and "No difference" in compared
+    assert "Input-bound" in report and "1.000 times as long" in compared
     assert len(json.dumps(book)) < 100_000

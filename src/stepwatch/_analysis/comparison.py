@@ -14,7 +14,6 @@ from stepwatch._analysis.intervals import t_quantile
 from stepwatch._analysis.pace import OCCASIONAL, Pace, error_of_sum
 from stepwatch._analysis.process import phase_order
 from stepwatch._analysis.summary import SCHEMA, Data
-from stepwatch._units import counted
 
 # Until repeats show how much runs differ, they are taken to differ by this much at least,
 # and that belief counts for as much as so many repeats.
@@ -92,10 +91,7 @@ def _occasional_phases(paces: list[Pace], unit: str) -> tuple[list[str], list[st
         if is_equal or min(times) >= 2:
             counts.append(phase)
         elif max(times):
-            notes.append(
-                f"{phase} is left out: the runs differ in length, and one has it "
-                f"{counted(min(times), 'time')}"
-            )
+            notes.append(f"{phase} is left out: the runs differ in length, and it doesn't recur")
     return counts, notes
 
 

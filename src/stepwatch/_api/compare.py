@@ -42,7 +42,7 @@ def paces_of(side: Any, label: str, notes: list[str]) -> list[Pace]:
         if pace := pace_of(run):
             paces.append(pace)
             if run.status != "finished":
-                notes.append(f"{label}'s run {run.name} has the status {run.status}")
+                notes.append(f"{label}'s run didn't finish: it is {run.status}")
         else:
             notes.append(f"{label}'s run {run.name} has fewer than {FEWEST_STEPS} steady steps")
     return paces

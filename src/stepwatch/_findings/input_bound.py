@@ -27,6 +27,9 @@ def find(run: Run, explained: Explained) -> Iterator[Finding]:
         level = severity(run, cost if phases.DATA in explained else waited)
         per_step = duration(waited / run.cycles.process.steps.fused.sum())
         line, (limit, evidence) = lines.culprit(blame.samples_of(run, phases.DATA)), _limit(run)
+        if _is_hand_over(run, cost):  # then the workers' own lines cost the loop nothing
+            line, limit = None, "hand-over"
+            evidence = " Most of it is the hand-over from the workers."
         if line:
             whose = "the workers' time" if run.training_workers else "it"
             evidence = f" {percent(line.share)} of {whose} is at {line}.{evidence}"
@@ -60,8 +63,9 @@ def _limit(run: Run) -> tuple[str | None, str]:
     if making.cpu_share >= loader.BUSY:
         return "cpu", " Loading is limited by CPU."
     reads = usage.figures(run.cycles.process, run.training_workers)["disk_read_bytes_per_s"] or 0
-    what = f"the disk ({three_digits(reads / 1e6)} MB/s)" if reads > 1e6 else "storage or the like"
-    return "storage", f" Loading waits for {what} {percent(1 - making.cpu_share)} of its time."
+    disk = f" (disk reads: {three_digits(reads / 1e6)} MB/s)" if reads > 5e6 else ""
+    idle = percent(1 - making.cpu_share)
+    return "storage", f" Loading waits for storage or the like {idle} of its time{disk}."
 
 
 def _fix(run: Run, limit: str | None, cost: float) -> tuple[str, dict[str, Any]]:
@@ -76,7 +80,7 @@ def _fix(run: Run, limit: str | None, cost: float) -> tuple[str, dict[str, Any]]
         advice = f"Prepare batches ahead in other processes, or {cheaper}."
     elif replay.making is None:
         advice = f"num_workers={replay.workers} doesn't keep up: {cheaper}, or try more workers."
-    elif _is_hand_over(run, cost) or replay.making.seconds.mean() < replay.hand_over_s:
+    elif limit == "hand-over" or replay.making.seconds.mean() < replay.hand_over_s:
         advice = "Workers can't save the cost of handing a batch over: use fewer, larger batches."
         why = "larger batches change the model's time too"
         return advice, gain.bounded("With no wait", run.loop_s or cost, cost, why)

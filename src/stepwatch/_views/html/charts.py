@@ -35,7 +35,10 @@ def charts_of(run: Run) -> Data:
         return charts
     each = process.row_s / process.steps.fused
     rows = np.flatnonzero(process.steady if process.steady.any() else each >= 0)
-    typical = rows[np.argpartition(each[rows], len(rows) // 2)[len(rows) // 2]]
+    # Of the steps nearest to the median, one from the middle: near the end, workers are done.
+    gap = np.abs(each[rows] - np.median(each[rows]))
+    near = rows[gap <= np.quantile(gap, 0.1)]
+    typical = near[len(near) // 2]
     return charts | {
         "steps": _steps(run),
         "histogram": _histogram(each[rows]),
