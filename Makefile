@@ -3,7 +3,7 @@ MXNET_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py src/stepwatch/_recorder/_hot.c
 
-.PHONY: demo test lint bench browser
+.PHONY: demo test lint bench fuzz browser
 
 demo: .venv/demo-installed
 	$(BIN)/stepwatch demo
@@ -18,7 +18,8 @@ lint: .venv/test-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/test-installed .venv-mxnet/installed
+bench: .venv/test-installed .venv-mxnet/installed .venv-peers/installed
+	.venv-peers/bin/python benchmarks/peers.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/frameworks.py
 	$(BIN)/python benchmarks/storage.py
@@ -28,6 +29,13 @@ bench: .venv/test-installed .venv-mxnet/installed
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/races.py
 	$(BIN)/python benchmarks/ranks.py
+
+fuzz: .venv/test-installed
+	$(BIN)/pip install -q atheris
+	mkdir -p build
+	$(BIN)/python fuzz/reader.py -max_total_time=300 -timeout=20 -artifact_prefix=build/
+	fuzz/sanitize.sh
+	KILLS=100 $(BIN)/pytest -qs tests/launch/test_faults.py -k killed
 
 # The HTML report is tested in Chromium. Only root's is installed for the whole system.
 browser: .venv/test-installed
@@ -50,4 +58,10 @@ $(BIN)/python:
 .venv-mxnet/installed: $(BUILD_INPUTS) tests/requirements-mxnet.txt
 	$(MXNET_PYTHON) -m venv .venv-mxnet
 	.venv-mxnet/bin/pip install -q -r tests/requirements-mxnet.txt -e .
+	touch $@
+
+# train-doctor needs Python 3.11 or newer.
+.venv-peers/installed: $(BUILD_INPUTS) benchmarks/requirements-peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r benchmarks/requirements-peers.txt -e .
 	touch $@

@@ -1,7 +1,11 @@
 """What a span costs, and what attaching costs a PyTorch step."""
 
+import compileall
 import gc
+import os
 import statistics
+import subprocess
+import sys
 import time
 
 import torch
@@ -45,8 +49,39 @@ def span_cost():
         show(f"span / two clock reads ({name})", ratio, 1.5, detail)
 
 
+def span_cost_when_off():
+    with sw.record(enabled=False):
+        ratio = paired(
+            lambda: seconds(by_hand_as_usually_written), lambda: seconds(with_phase), 300
+        )
+    show("span, turned off (usual)", ratio[0], 1.0)
+
+
+def start_up_cost():
+    compileall.compile_dir(os.path.dirname(sw.__file__), quiet=1)  # as an installer does
+
+    def until_the_print(*command, first="pass"):
+        began, code = time.time(), f"{first}; import time; print(time.time())"
+        return float(subprocess.check_output([*command, sys.executable, "-c", code])) - began
+
+    shares = []
+    for _ in range(9):
+        plain = until_the_print()
+        added = until_the_print(sys.executable, "-m", "stepwatch", "run", "--quiet", "--") - plain
+        shares.append((added / (until_the_print(first="import torch") - plain), added))
+    share, added = statistics.median_low(shares)
+    show("start-up / import torch", share, 0.05, f"{added * 1e3:.0f} ms")
+
+
 def background_seconds():
     return time.process_time() - time.thread_time()
+
+
+def background_share(work, duration):
+    before, elapsed = background_seconds(), 0.0
+    while elapsed < duration:
+        elapsed += seconds(work)
+    return (background_seconds() - before) / elapsed
 
 
 def step_cost(name, model, target, steps, device="cpu"):
@@ -79,15 +114,12 @@ def step_cost(name, model, target, steps, device="cpu"):
 
     gc.freeze()  # attaching looks through all objects, and would empty the CPU's caches
     with sw.record(quiet=True) as run:
-        ratio, (low, high), base = paired(plain, attached, ROUNDS)
+        ratio, _, base = paired(plain, attached, ROUNDS)
     with sw.record(quiet=True, attach=True):
-        before, elapsed = background_seconds(), 0.0
-        while elapsed < 3:
-            elapsed += seconds(lambda: train(steps))
-        background = (background_seconds() - before) / elapsed * (device == "cpu")
+        early, _, late = (background_share(lambda: train(steps), s) for s in (5, 7, 10))
     assert run.report().to_dict()["train"]["steps"] >= ROUNDS * steps
-    detail = f"{low:.3f} to {high:.3f}, + {background:.3f} flusher; {base * 1e6:.0f} us"
-    show(f"{name}, attached / plain", ratio + background, target, detail)
+    detail = f"{ratio:.3f} + {late:.3f} background ({early:.3f} at first); {base * 1e6:.0f} us"
+    show(f"{name}, attached / plain", ratio + late * (device == "cpu"), target, detail)
 
 
 def mlp():
@@ -104,7 +136,9 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     with use_scratch_folder():
         span_cost()
-        step_cost("three-layer MLP", mlp(), 1.03, steps=10)
+        span_cost_when_off()
+        start_up_cost()
+        step_cost("three-layer MLP", mlp(), 1.02, steps=10)
         step_cost("100 modules", hundred_modules(), 1.05, steps=2)
         if torch.accelerator.is_available():
             device = torch.accelerator.current_accelerator().type

@@ -10,7 +10,10 @@ from stepwatch._recorder.collector import Pauses
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.lines import LineSampler
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=EXAMPLES
+)
 settings.load_profile("seeded")
 
 os.environ["STEPWATCH_STRICT"] = "1"

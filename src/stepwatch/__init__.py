@@ -1,24 +1,26 @@
 """stepwatch: where the time went in a training job, and why."""
 
 import importlib as _importlib
+import typing as _typing
 
-from stepwatch._api import record as _record
-from stepwatch._api.batches import batches
-from stepwatch._api.bench.bench import bench
-from stepwatch._api.compare import compare
-from stepwatch._api.fit.fit import fit
-from stepwatch._api.record import record
-from stepwatch._api.report import load
 from stepwatch._devices.metrics import log
 from stepwatch._launch import attach as _attach
 from stepwatch._recorder import session as _session
-from stepwatch._recorder.epochs import epochs
 from stepwatch._recorder.hot import phase
 from stepwatch._recorder.marks import begin, end, pause, resume
-from stepwatch._recorder.steps import steps
-from stepwatch._recorder.timer import timer
 from stepwatch._runfile.format import RELEASE as _RELEASE
 from stepwatch._runfile.format import RunFileError
+
+if _typing.TYPE_CHECKING:
+    from stepwatch._api.batches import batches
+    from stepwatch._api.bench.bench import bench
+    from stepwatch._api.compare import compare
+    from stepwatch._api.fit.fit import fit
+    from stepwatch._api.record import record
+    from stepwatch._api.report import load
+    from stepwatch._recorder.epochs import epochs
+    from stepwatch._recorder.steps import steps
+    from stepwatch._recorder.timer import timer
 
 __version__ = _RELEASE
 
@@ -41,14 +43,37 @@ __all__ = [
     "timer",
 ]
 
+# Every process of a job imports this package, and an unchanged script needs none of these.
+_ON_FIRST_USE = {
+    "batches": "_api.batches",
+    "bench": "_api.bench.bench",
+    "compare": "_api.compare",
+    "fit": "_api.fit.fit",
+    "record": "_api.record",
+    "load": "_api.report",
+    "epochs": "_recorder.epochs",
+    "steps": "_recorder.steps",
+    "timer": "_recorder.timer",
+}
 
-def __getattr__(name: str) -> object:
+
+def __getattr__(name: str) -> _typing.Any:
     if name in ("keras", "lightning", "transformers"):  # each imports its framework
         return _importlib.import_module(f"stepwatch.{name}")
-    raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
+    return getattr(_importlib.import_module(f"stepwatch.{_ON_FIRST_USE[name]}"), name)
 
 
-_session.first_use = _record.start_by_itself
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def _start_by_itself() -> None:
+    _importlib.import_module("stepwatch._api.record").start_by_itself()
+
+
+_session.first_use = _start_by_itself
 _session.on_start.append(_attach.show_ranges_if_asked)
 _session.prepare()
 _attach.keep_marks_out_of_graphs(phase, [begin, end, log, pause, resume])

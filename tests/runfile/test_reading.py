@@ -1,4 +1,5 @@
 import json
+import resource
 import zlib
 from pathlib import Path
 
@@ -165,3 +166,31 @@ def test_arguments_that_look_like_secrets_are_masked(arguments):
 def test_ordinary_arguments_are_kept():
     arguments = ["train.py", "--tokenizer", "gpt2", "--max-tokens=9", "--monkey", "1", "s3://a/b"]
     assert secrets.mask(arguments) == arguments
+
+
+def bombs():
+    empty_records = fmt.RECORDS_HEAD.pack(0, 0, 0, 2_000_000, 0) + fmt.PLANE_MASK.pack(0)
+    chain = {"names": {}, "nodes": [[max(0, node - 1), 1] for node in range(8000)]}
+    return {
+        "zeros": fmt.chunk(9, bytes(fmt.MAX_CHUNK_BYTES - 1)) * 40,
+        "empty records": fmt.chunk(fmt.RECORDS, empty_records) * 10_000,
+        "false chunks": fmt.CHUNK.pack(fmt.SYNC, 3, 1 << 20, 0) * 200_000,
+        "a deep tree": fmt.json_chunk(fmt.NOTES, [("tree", chain)]),
+        "deep JSON": fmt.chunk(fmt.NOTES, b"[" * 10**6),
+        "wide JSON": fmt.chunk(fmt.NOTES, b"[" + b"[]," * 10**7),
+    }
+
+
+def test_a_bomb_is_refused_or_skipped_under_a_memory_cap(file):
+    def cap_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    sound = file.read_bytes()
+    for name, bomb in bombs().items():
+        file.write_bytes(sound + bomb)
+        done = stepwatch("report", "run", preexec_fn=cap_memory)
+        if "JSON" in name:
+            assert (done.returncode, "note" in done.stdout) == (0, True), name
+        else:
+            assert (done.returncode, done.stderr.count("\n")) == (2, 1), (name, done.stderr)
+            assert "is refused" in done.stderr or "deep" in done.stderr

@@ -134,7 +134,9 @@ class Timeline:
 
     def _recorded_nodes(self, file: ProcessFile) -> np.ndarray[tuple[int], np.dtype[np.uint16]]:
         names, stacks = names_of(file), list[Stack]([()])
-        for parent, name in file.merged("tree").get("nodes", [])[1:UNRECORDED]:
+        for parent, name in file.merged("tree").get("nodes", [])[1 : fmt.MAX_NODES + 1]:
+            if len(stacks[parent]) > fmt.MAX_DEPTH:
+                raise fmt.RunFileError(f"{file.path} nests phases more than {fmt.MAX_DEPTH} deep")
             stacks.append((*stacks[parent], names.get(name, _LOST)))
         known = [self._node_of(stack) for stack in stacks]
         nodes = np.full(UNRECORDED + 1, self._node_of((_LOST,)), np.uint16)

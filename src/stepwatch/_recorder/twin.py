@@ -13,10 +13,17 @@ from types import CodeType, FrameType, MethodType
 from typing import Any, TypeVar
 
 from stepwatch._recorder.frames import hide_own_frames
-from stepwatch._runfile.format import ASIDE, Row, pack_rows
+from stepwatch._runfile.format import (
+    ASIDE,
+    MAX_DEPTH,
+    MAX_NAMES,
+    MAX_NODES,
+    MAX_TRACKS,
+    Row,
+    pack_rows,
+)
 
 OFF, ON, ARMED = 0, 1, 2
-MAX_DEPTH, MAX_NODES, MAX_NAMES, MAX_TRACKS = 64, 8192, 4096, 1024
 PRESSURE = 1 << 16
 MAX_FRAMES = 128
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import zlib
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import BinaryIO
 from stepwatch._runfile import format as fmt
 
 _SCAN_BYTES = 1 << 16
+# What a file may unpack to, by its size so far. A real one grows some twentyfold.
+_FREE_BYTES, _MOST_GROWTH = 128 << 20, 200
 
 
 class Chunks:
@@ -21,7 +24,7 @@ class Chunks:
     def __init__(self, path: str) -> None:
         self.path = path
         self.damaged = 0
-        self.torn = 0
+        self.torn = self._unpacked = self._wasted = 0
         self._position = fmt.PREAMBLE.size
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
@@ -46,7 +49,7 @@ class Chunks:
             )
 
     def _walk(self, file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
-        position = self._position
+        position, self._wasted = self._position, 0
         while position < size:
             file.seek(position)
             found = self._read_chunk(file, size)
@@ -55,6 +58,7 @@ class Chunks:
                 continue
             self.damaged += position - self._position
             position = self._position = file.tell()
+            self._charge(_unpacked_size(*found), position)
             yield found
         self.torn = max(0, size - self._position)
 
@@ -65,15 +69,32 @@ class Chunks:
         sync, kind, length, checksum = fmt.CHUNK.unpack(head)
         if sync != fmt.SYNC or length > min(fmt.MAX_CHUNK_BYTES, size - file.tell()):
             return None
-        payload = file.read(length)
-        if fmt.checksum(kind, payload) != checksum:
-            return None
-        inflater = zlib.decompressobj()
-        try:
-            content = inflater.decompress(payload, fmt.MAX_CHUNK_BYTES)
-        except zlib.error:
-            return None
-        return (kind, content) if inflater.eof else None
+        start, payload = file.tell(), file.read(length)
+        content, inflater = b"", zlib.decompressobj()
+        if fmt.checksum(kind, payload) == checksum:
+            most = fmt.MAX_JSON_BYTES if kind in (fmt.META, fmt.NOTES) else fmt.MAX_CHUNK_BYTES
+            with contextlib.suppress(zlib.error):
+                content = inflater.decompress(payload, most)
+        if inflater.eof:
+            return kind, content
+        self._wasted += length + len(content)
+        self._charge(0, start)
+        return None
+
+    def _charge(self, size: int, position: int) -> None:
+        self._unpacked += size
+        if self._unpacked + self._wasted > _FREE_BYTES + _MOST_GROWTH * position:
+            raise fmt.RunFileError(
+                f"{self.path} is refused: it unpacks to over {_MOST_GROWTH} times its size"
+            )
+
+
+def _unpacked_size(kind: int, content: bytes) -> int:
+    """Planes of zeros take no room in the content, and all of theirs in memory."""
+    if kind != fmt.RECORDS or len(content) < fmt.RECORDS_HEAD.size:
+        return len(content)
+    count: int = fmt.RECORDS_HEAD.unpack_from(content)[3]
+    return max(len(content), min(count * fmt.RECORD_BYTES, fmt.MAX_CHUNK_BYTES))
 
 
 class NewerVersionError(fmt.RunFileError):

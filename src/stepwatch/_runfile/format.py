@@ -19,12 +19,14 @@ PREAMBLE = struct.Struct("<8sH")
 SYNC = b"\xf5SW\x8c"
 CHUNK = struct.Struct("<4sBII")  # sync, kind, length, CRC-32 of the kind and the payload
 META, NOTES, RECORDS = 1, 2, 3
-MAX_CHUNK_BYTES = 64 << 20
+MAX_CHUNK_BYTES, MAX_JSON_BYTES = 64 << 20, 8 << 20
+MAX_DEPTH, MAX_NODES, MAX_NAMES, MAX_TRACKS = 64, 8192, 4096, 1024
 
 # since, until, the recorder's own cost so far, records, records dropped after `until`
 RECORDS_HEAD = struct.Struct("<qqqIQ")
 PLANE_MASK = struct.Struct("<I")
 COLUMNS = (("time", 8), ("value", 8), ("subject", 4), ("node", 2), ("track", 2), ("op", 1))
+RECORD_BYTES = sum(width for _, width in COLUMNS)
 ASIDE = 0  # the track of back-dated records, which belong to no thread
 HANG_AFTER_S = 10.0  # where a run gives no `hang_after`
 

@@ -93,7 +93,7 @@ class TrackBuilder:
 def unpack_rows(packed: bytes, count: int) -> Columns:
     """The inverse of `format.pack_rows`. Raises ValueError if the sizes disagree."""
     (mask,) = fmt.PLANE_MASK.unpack_from(packed)
-    if count > fmt.MAX_CHUNK_BYTES // sum(width for _, width in fmt.COLUMNS):
+    if count > fmt.MAX_CHUNK_BYTES // fmt.RECORD_BYTES:
         raise ValueError("too many records for one chunk")
     body = np.frombuffer(packed, np.uint8, offset=fmt.PLANE_MASK.size)
     planes = iter(body.reshape(mask.bit_count(), count))
@@ -105,6 +105,8 @@ def unpack_rows(packed: bytes, count: int) -> Columns:
                 raw[:, byte] = next(planes)
             mask >>= 1
         columns[name] = raw.view(f"<u{width}").ravel().astype(f"=u{width}", copy=False)
+    if count and columns["track"].max() > fmt.MAX_TRACKS:
+        raise ValueError("too many threads")
     zigzag, one = columns["time"], np.uint64(1)
     columns["time"] = np.cumsum((zigzag >> one).view(np.int64) ^ -(zigzag & one).view(np.int64))
     columns["value"] = columns["value"].view(np.int64)
