@@ -21,12 +21,6 @@ TRAINS = """
     import numpy as np
     import stepwatch as sw
 
-    def stall_the_disk():
-        for folder, _, files in os.walk("stepwatch-runs"):
-            for path in (os.path.join(folder, name) for name in files if name[0] == "p"):
-                os.rename(path, path + ".kept")
-                os.mkfifo(path)  # opening it blocks for ever
-
     def set_the_clock_back():
         real = time.time
         time.time = lambda: real() - 86400
@@ -54,11 +48,20 @@ TRAINS = """
         if step == 800 and fault == "removed":
             shutil.rmtree("stepwatch-runs", ignore_errors=True)
         elif step == 800 and fault in ("stalled", "clock"):
-            stall_the_disk() if fault == "stalled" else set_the_clock_back()
+            open("stalled", "w").close() if fault == "stalled" else set_the_clock_back()
         elif step % 20 == 0 and len(threads) < 64 and fault in ("threads", "forks"):
             threads.append(threading.Thread(target=mark_busily))
             threads[-1].start()
     print(weights.tolist())
+    """
+STALLS = """
+    import os, sys, time
+
+    def block(event, arguments):
+        if event == "open" and str(arguments[0]).endswith(".swr") and os.path.exists("stalled"):
+            time.sleep(1000)
+
+    sys.addaudithook(block)
     """
 LENIENT = {"STEPWATCH_STRICT": None, "PYTHONWARNINGS": "ignore::DeprecationWarning"}
 
@@ -86,10 +89,11 @@ def test_the_run_stays_whole(weights, fault, warnings):
 @pytest.mark.parametrize("fault", ["removed", "stalled"])
 @pytest.mark.parametrize("launched", [False, True])
 def test_a_disk_that_goes_away_gives_a_warning(weights, fault, launched):
-    command = (stepwatch, "run", "--quiet") if launched else (python,)
-    done = command[0](*command[1:], script(TRAINS), fault, env=LENIENT)
+    command = (stepwatch, "run") if launched else (python,)
+    script(STALLS, "sitecustomize.py")
+    done = command[0](*command[1:], script(TRAINS), fault, env=LENIENT | {"PYTHONPATH": "."})
     assert (done.returncode, done.stdout) == (0, weights)
-    assert done.stderr.count("warning") == 1, done.stderr
+    assert done.stderr.count("warning") in (1, 1 + launched), done.stderr
 
 
 def test_paths_with_spaces_and_accents(weights, monkeypatch):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, Any
 
 from stepwatch._launch import child
 from stepwatch._recorder import faults, session
+from stepwatch._recorder.flusher import EXIT_PATIENCE_S
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import folders, secrets
 from stepwatch._runfile import format as fmt
@@ -50,6 +52,18 @@ def run_job(
         status = child.run(
             command, environment, lambda: watching.enter_context(watch(invitation)), stdout
         )
+        is_on_disk = _note_exit(writer, status)
+    return status, folder if is_on_disk else None
+
+
+def _note_exit(writer: Writer, status: int) -> bool:
+    """False if the disk has stalled: then nothing more may wait for it."""
+
+    def append() -> None:
         with contextlib.suppress(OSError):  # the job has warned of that disk already
             writer.append(fmt.json_chunk(fmt.NOTES, [("end", {"exit_status": status})]))
-    return status, folder
+
+    writing = threading.Thread(target=append, daemon=True)
+    writing.start()
+    writing.join(EXIT_PATIENCE_S)
+    return not writing.is_alive()
