@@ -141,7 +141,7 @@ def test_on_a_terminal_the_scripts_prints_and_bar_stay_whole():
     assert job.wait() == 0
     rows = [row.rstrip() for row in screen.display]
     assert any(re.match(r"job  epoch \d/3 .* step \d+/60 .* left", row) for row in bottom_rows)
-    assert [row for row in rows if row.startswith("line")] == ["line 0", "line 1", "line 2"]
+    assert [row for row in rows if row.startswith("line ")] == ["line 0", "line 1", "line 2"]
     assert len([row for row in rows if re.fullmatch(r"100%\|#+\| 20/20 \[.*\]", row)]) == 3
     assert re.findall(f"^{EPOCH_LINE}", "\n".join(rows), re.M) == ["1", "2", "3"]
     assert (rows[-1], screen.margins in (None, (0, 59))) == ("", True)
