@@ -38,12 +38,15 @@ def with_phase():
             pass
 
 
+def rested(work):
+    """Millions of spans a second, without a pause, would fill the buffer."""
+    return lambda: time.sleep(0.003) or seconds(work)
+
+
 def span_cost():
     for name, baseline in (("usual", by_hand_as_usually_written), ("all local", by_hand)):
         with sw.record(quiet=True) as run:
-            ratio, (low, high), base = paired(
-                lambda baseline=baseline: seconds(baseline), lambda: seconds(with_phase), 300
-            )
+            ratio, (low, high), base = paired(rested(baseline), rested(with_phase), 300)
         assert run.report().to_dict()["notes"] == []  # nothing was dropped
         detail = f"{low:.2f} to {high:.2f}; by hand {base / SPANS * 1e9:.0f} ns"
         show(f"span / two clock reads ({name})", ratio, 1.5, detail)

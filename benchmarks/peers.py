@@ -21,7 +21,7 @@ from timing import paired, seconds, use_scratch_folder
 import stepwatch as sw
 
 JOB, BIN = Path(__file__).with_name("peer_job.py").resolve(), Path(sys.executable).parent
-SPANS, STEPS, ROUNDS = 1000, 2000, 5
+SPANS, STEPS, ROUNDS = 1000, 2000, 3
 TOOLS = ("codetiming", "SimpleProfiler", "torch.profiler", "TraceML", "train-doctor", "stepwatch")
 CAUSES = ("healthy", "a slow loader", "long validation", "long checkpoints", "a slow upload")
 VERDICTS = {

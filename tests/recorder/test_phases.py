@@ -254,6 +254,19 @@ def test_a_timer_needs_no_run(clock, capsys, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_run_that_is_read_in_blocks_gives_the_same_report(clock, recorded, monkeypatch):
+    def job():
+        for _ in sw.epochs(3):
+            for step, _ in enumerate(sw.steps(clock.loader(20, 1))):
+                clock.spend("forward", 2 + step % 3)
+            clock.spend("validation", 5)
+
+    whole = recorded(job)
+    for block in (1, 7, 64):
+        monkeypatch.setattr("stepwatch._analysis.timeline._BLOCK", block)
+        assert sw.load().to_dict() == whole
+
+
 def test_names_are_capped_with_one_warning():
     source = """
         import stepwatch as sw

@@ -209,3 +209,10 @@ def test_a_stalled_disk_does_not_hold_up_the_exit(stalled_disk, monkeypatch, cap
     with sw.record():
         stalled_disk[0].wait()
     assert "the disk stalled" in capsys.readouterr().err
+
+
+def test_a_long_run_does_not_hold_up_the_exit_for_its_report(monkeypatch, capfd):
+    monkeypatch.setattr("stepwatch._api.report._MOST_BYTES_AT_EXIT", 10)
+    with sw.record(progress=False) as run:
+        list(sw.steps(range(9)))
+    assert capfd.readouterr().err.endswith(f"stepwatch report {run.path}\n")

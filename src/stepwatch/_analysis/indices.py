@@ -45,3 +45,11 @@ def first_of_each(groups: Ints) -> Flags:
 
 def last_of_each(groups: Ints) -> Flags:
     return first_of_each(groups[::-1])[::-1]
+
+
+def in_order(records: Ints) -> tuple[Ints, Ints | None]:
+    """Sorted, and where each came from; None if they were sorted already."""
+    if (records[1:] >= records[:-1]).all():
+        return records, None
+    order = np.argsort(records)
+    return records[order], order

@@ -90,13 +90,21 @@ class Timeline:
 
     def time_in(self, nodes: Flags, starts: Ints, ends: Ints, *, on_host: bool = False) -> Ints:
         """Nanoseconds spent in a set of nodes within each interval of records."""
+        spent = np.zeros(len(starts), np.int64)
         if not nodes.any():
-            return np.zeros(len(starts), np.int64)
-        at = np.flatnonzero(nodes[self.node[:-1]])
-        total = np.zeros(len(at) + 1, np.int64)
-        time = self.host_time if on_host else self.time
-        np.cumsum(time[1:][at] - time[at], out=total[1:])
-        spent: Ints = total[np.searchsorted(at, ends)] - total[np.searchsorted(at, starts)]
+            return spent
+        time, before = self.host_time if on_host else self.time, 0
+        edges = [(sign, *indices.in_order(one)) for sign, one in ((-1, starts), (1, ends))]
+        for first in range(0, self.last + 1, _BLOCK):
+            last = min(first + _BLOCK, self.last)
+            at = first + np.flatnonzero(nodes[self.node[first:last]])
+            total = np.cumsum(np.append(before, time[at + 1] - time[at]))
+            before, is_last = int(total[-1]), first + _BLOCK > self.last
+            for sign, records, order in edges:
+                low = np.searchsorted(records, first) if first else 0
+                some = slice(low, None if is_last else np.searchsorted(records, last))
+                rows = some if order is None else order[some]
+                spent[rows] += sign * total[np.searchsorted(at, records[some])]
         return spent
 
     def own_times(self, start: int, end: int) -> dict[Path, float]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import TracebackType
 
 from stepwatch._api.monitor import monitor_of
-from stepwatch._api.report import Report, load, load_when_all_have_ended, report_of_nothing
+from stepwatch._api.report import Report, load, report_of_nothing, show_at_exit
 from stepwatch._launch import attach as attaching
 from stepwatch._recorder import checks, faults, session
 from stepwatch._recorder.hot import OFF, core
@@ -98,7 +98,7 @@ class Run:
         if self._session and self._session.is_whole and self._session.fault is None:
             with faults.guard("there is no report"):
                 if self.path and not self._session.rank:
-                    load_when_all_have_ended(self.path)._show(sys.stderr)
+                    show_at_exit(self.path)
 
 
 def record(

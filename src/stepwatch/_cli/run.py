@@ -14,7 +14,7 @@ import click
 
 from stepwatch._api.monitor import Monitor
 from stepwatch._api.record import name_of_script
-from stepwatch._api.report import load_when_all_have_ended
+from stepwatch._api.report import show_at_exit
 from stepwatch._launch import child
 from stepwatch._launch.job import run_job
 from stepwatch._recorder import faults
@@ -75,7 +75,7 @@ def run(
     if folder is not None and not quiet and cluster.is_first():
         try:
             with faults.guard("there is no report"):
-                load_when_all_have_ended(folder)._show(sys.stderr)
+                show_at_exit(folder)
         except KeyboardInterrupt:
             pass
     child.exit_like(status)
