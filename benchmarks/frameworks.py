@@ -13,7 +13,7 @@ from timing import paired, seconds, show, use_scratch_folder
 import stepwatch as sw
 
 MXNET_PYTHON = Path(__file__).parent.parent / ".venv-mxnet" / "bin" / "python"
-SECONDS_EACH = 30
+SECONDS_EACH = 20
 
 
 def measure(name):
