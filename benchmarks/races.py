@@ -53,6 +53,6 @@ def measure(race, trials):
 if __name__ == "__main__":
     with use_scratch_folder() as scratch:
         os.chdir(scratch)
-        for race, trials in ((feeds, 40), (commands, 20), (single_runs, 40)):
+        for race, trials in ((feeds, 40), (commands, 10), (single_runs, 40)):
             if race.__name__ in (sys.argv[1:] or [race.__name__]):
                 measure(race, trials)

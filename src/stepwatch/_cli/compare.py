@@ -22,7 +22,7 @@ FAILED_GATE = 1
     "--repeat",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Pairs of runs. Default: 5 to 20, until the interval is narrow.",
+    help="Pairs of runs. Default: 6 or more, until the interval is narrow.",
 )
 @click.option("--max-steps", type=click.IntRange(min=1), metavar="N", help="End each run early.")
 @click.option("--fail-if-slower", metavar="5%", help="Exit 1 if B is slower by more than this.")

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import sys
+import time
 
 import click
 
@@ -18,8 +19,9 @@ from stepwatch._launch.job import run_job
 from stepwatch._recorder import faults, session
 from stepwatch._runfile import folders
 
-_FEWEST_PAIRS, _MOST_PAIRS = 5, 20
-_NARROW = 1.09  # the interval's upper end over its lower
+_FEWEST_PAIRS, _ENOUGH_PAIRS, _MOST_PAIRS = 6, 20, 100
+_CHEAP_S = 120.0  # brief runs are noisy, and more of them cost little
+_NARROW = 1.11  # the interval's upper end over its lower
 
 
 def run_pairs(a: str, b: str, repeat: int | None, max_steps: int | None) -> Comparison:
@@ -32,14 +34,17 @@ def run_pairs(a: str, b: str, repeat: int | None, max_steps: int | None) -> Comp
     except OSError as error:
         raise click.UsageError(f"can't write to {folders.home()}: {error.strerror}") from None
     paces: dict[str, list[Pace]] = {"A": [], "B": []}
+    began = time.monotonic()
     for pair in range(1, (repeat or _MOST_PAIRS) + 1):
-        faults.say(f"stepwatch compare: pair {pair} of {repeat or f'at most {_MOST_PAIRS}'}")
+        faults.say(f"stepwatch compare: pair {pair}" + (f" of {repeat}" if repeat else ""))
         for side in "AB" if pair % 2 else "BA":  # a steady drift cancels out
             out = os.path.join(folder, side, str(pair))
             paces[side].append(_run(side, commands[side], out, max_steps))
         result = comparison.compare(paces["A"], paces["B"], True, [f"the runs are in {folder}"])
         low, high = result["interval"]
-        if repeat is None and pair >= _FEWEST_PAIRS and high / low <= _NARROW:
+        is_narrow = pair >= _FEWEST_PAIRS and high / low <= _NARROW
+        is_enough = pair >= _ENOUGH_PAIRS and time.monotonic() - began > _CHEAP_S
+        if repeat is None and (is_narrow or is_enough):
             break
     return Comparison(result)
 
