@@ -113,7 +113,7 @@ class LiveRun:
                 with contextlib.suppress(RunFileError):
                     peer.refresh(None)
                     # Not one of an earlier attempt, which was over when this one began.
-                    if peer.file.unix_until >= chosen.file.meta["unix_time"]:
+                    if peer.file.ranks and peer.file.unix_until >= chosen.file.meta["unix_time"]:
                         yield peer
 
     def _of_launcher(self, launcher: ProcessFile) -> Data | None:
