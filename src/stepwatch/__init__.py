@@ -62,7 +62,8 @@ def __getattr__(name: str) -> _typing.Any:
         return _importlib.import_module(f"stepwatch.{name}")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'stepwatch' has no attribute {name!r}")
-    return getattr(_importlib.import_module(f"stepwatch.{_ON_FIRST_USE[name]}"), name)
+    module = _importlib.import_module(f"stepwatch.{_ON_FIRST_USE[name]}")
+    return globals().setdefault(name, getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -39,8 +39,7 @@ class Making:
 
 def _phase_at(process: Process, times: Ints, nodes: Flags) -> Flags:
     timeline = process.timeline
-    at = np.clip(np.searchsorted(timeline.host_time, times) - 1, 0, timeline.last - 1)
-    inside: Flags = nodes[timeline.node[at]]
+    inside: Flags = nodes[timeline.node[timeline.record_before(times)]]
     return inside
 
 

@@ -31,7 +31,7 @@ def logged_series(file: ProcessFile, timeline: Timeline, steps: Steps) -> list[S
         return []
     order = np.argsort(times, kind="stable")  # values from a device arrive late
     times, subjects, values = times[order], marks.subject[order], marks.value[order]
-    position = np.clip(np.searchsorted(timeline.host_time, times) - 1, 0, timeline.last - 1)
+    position = timeline.record_before(times)
     validating = timeline.inside(phases.VALIDATION)[timeline.node[position]]
     weight = _weights(timeline, steps, position, validating)
     names, found = names_of(file), []

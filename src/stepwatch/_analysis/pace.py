@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwatch._analysis import usage
 from stepwatch._analysis.intervals import Floats, bootstrap_error
-from stepwatch._analysis.process import Process, by_phase
+from stepwatch._analysis.process import Process
 from stepwatch._analysis.run import Run
 from stepwatch._runfile import ops, phases
 
@@ -68,11 +68,7 @@ def pace_of(run: Run) -> Pace | None:
         name=run.name,
         settings=_settings(run),
         work={unit: _work(seconds, each[steady], each.sum()) for unit, each in amounts.items()},
-        training_s={
-            name: float(spent[name].sum())
-            for name in by_phase(process.loop_own_times)
-            if name in spent
-        },
+        training_s={name: float(each.sum()) for name, each in spent.items()},
         occasional_s=occasional,
         warmup_s=timeline.seconds(int(cycles.start[0]), first),
         cpu_share=_cpu_share(process),

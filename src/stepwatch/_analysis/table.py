@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stepwatch._analysis.cycles import Cycles
 from stepwatch._analysis.metrics import Series
 from stepwatch._analysis.process import Process, Seconds, by_phase
+from stepwatch._runfile.tracks import Flags, Ints
 
 Table = dict[str, NDArray[Any]]
 
@@ -20,9 +21,15 @@ def metric_name(series: Series) -> str:
     return series.name if series.mode == "train" else f"validation.{series.name}"
 
 
-def table_of(process: Process) -> Table:
-    """Of a process that has steps. NaN is "not measured"."""
-    cycles, timeline, steps = Cycles(process), process.timeline, process.steps
+def among(step: Ints, chosen: range | None) -> Flags:
+    """Without a range, all are."""
+    return (step >= chosen.start) & (step < chosen.stop) if chosen else np.ones(len(step), bool)
+
+
+def table_of(cycles: Cycles) -> Table:
+    """NaN is "not measured"."""
+    process = cycles.process
+    timeline, steps = process.timeline, process.steps
     epoch = np.searchsorted(process.epochs.start, steps.end, "left")
     table: Table = {
         "rank": np.full(len(steps), process.file.rank),

@@ -65,6 +65,11 @@ class Timeline:
     def seconds(self, start: int, end: int) -> float:
         return int(self.time[end] - self.time[start]) / 1e9
 
+    def record_before(self, host_times: Ints) -> Ints:
+        """The record after which each of these moments came."""
+        at: Ints = np.clip(np.searchsorted(self.host_time, host_times) - 1, 0, self.last - 1)
+        return at
+
     def marks(self, op: int, outside: Collection[str] = ()) -> Marks:
         """The marks of an op, without those made inside the given phases."""
         marks = self._track.of(op)

@@ -42,7 +42,7 @@ def gc_pauses(process: Process) -> tuple[Ints, Seconds]:
     """For each pause in the loop, the record after which it came, and its length."""
     times, microseconds = in_loop(process, ops.GC_PAUSE)
     timeline = process.timeline
-    at = np.clip(np.searchsorted(timeline.host_time, times - 1000) - 1, 0, timeline.last - 1)
+    at = timeline.record_before(times - 1000)
     seconds = microseconds / 1e6
     if timeline.time is not timeline.host_time:  # a pause costs nothing while the device is busy
         seconds = np.minimum(seconds, np.maximum(times - timeline.time[at], 0) / 1e9)

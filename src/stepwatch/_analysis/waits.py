@@ -104,11 +104,11 @@ class Waits:
         strides = {one.stride for one in self._rounds}
         self._picks = {own: np.searchsorted(sampled(self.count, own), self.rows) for own in strides}
         self._usable = ~np.any([self._of(one, one.is_apart) for one in self._rounds], axis=0)
+        self.is_measured = all(one.measures_waits for one in self._rounds)
         self.phases = self._waiting_phases()
         self.lead = np.stack([self._waiting(one) for one in self._rounds])
         self.lead -= self.lead.min(axis=0)
         paces = [sum(one.mean_s.values()) for one in self._rounds]
-        self.is_measured = all(one.measures_waits for one in self._rounds)
         self._are_in_step = self.is_measured or max(paces) <= _IN_STEP * min(paces)
         scale = self.count / max(1, len(self.rows))
         waited = (self.lead.sum(axis=1, dtype=float) * scale).tolist()
@@ -122,7 +122,7 @@ class Waits:
 
     def _waiting_phases(self) -> tuple[str, ...]:
         """Where waits aren't measured, they are in backward, or in a forward that syncs buffers."""
-        if all(one.measures_waits for one in self._rounds):
+        if self.is_measured:
             return (phases.SYNC,)
         usual = (phases.SYNC, *_AT_THE_GRADIENTS)
         in_forward = self._spread(phases.FORWARD) > 2 * self._spread(*usual)

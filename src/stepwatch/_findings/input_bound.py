@@ -30,12 +30,12 @@ def find(run: Run, explained: Explained) -> Iterator[Finding]:
         if _is_hand_over(run, cost):  # then the workers' own lines cost the loop nothing
             line, limit = None, "hand-over"
             evidence = " Most of it is the hand-over from the workers."
+            if _is_hand_over(run, waited):
+                evidence = " The wait is for handing batches over."
         if line:
             whose = "the workers' time" if run.training_workers else "it"
             evidence = f" {percent(line.share)} of {whose} is at {line}.{evidence}"
         advice, prediction = _fix(run, limit, cost)
-        if _is_hand_over(run, waited):
-            line, limit, evidence = None, "hand-over", " The wait is for handing batches over."
         yield Finding(
             kind="input-bound",
             phase=phases.DATA,

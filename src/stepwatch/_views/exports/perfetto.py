@@ -9,6 +9,7 @@ import numpy as np
 
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.spans import lanes_of, spans_of
+from stepwatch._analysis.table import among
 from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile.tracks import Ints
 from stepwatch._views.wording import plain
@@ -32,10 +33,9 @@ def _events(run: Run, steps: range | None) -> Iterator[str]:
         own = run.of_rank(number)
         cycles, process = own.cycles, own.cycles.process
         time, host = process.timeline.time, process.file.meta.get("host")
-        rows = np.arange(len(cycles.step))
+        rows = np.flatnonzero(among(cycles.step, steps))
         start, end = int(time[0]), int(time[-1])
         if steps:
-            rows = rows[(cycles.step >= steps.start) & (cycles.step < steps.stop)]
             if not len(rows):
                 continue
             start, end = int(time[cycles.start[rows[0]]]), int(time[cycles.end[rows[-1]]])

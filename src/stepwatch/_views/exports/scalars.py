@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.table import METRIC, PHASE, Table, table_of
+from stepwatch._analysis.table import METRIC, PHASE, Table, among, table_of
 
 _MOST_POINTS = 5000
 _UNSETTLED_ROWS = 2
@@ -32,11 +32,9 @@ class Scalars:
     def fresh(self, run: Run) -> Iterator[Point]:
         if run.first is None or not len(run.first.steps):
             return
-        table = table_of(run.first)
+        table = table_of(run.cycles)
         step = table["step"]
-        wanted = (
-            (step >= self._steps.start) & (step < self._steps.stop) if self._steps else step > 0
-        )
+        wanted = among(step, self._steps)
         width = -(-max(1, int(wanted.sum())) // _MOST_POINTS)
         rows = np.flatnonzero(wanted & (step > self._sent_step))
         if run.status == "running":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.table import PHASE, Table, table_of
+from stepwatch._analysis.table import PHASE, Table, among, table_of
 from stepwatch._views.exports import need
 from stepwatch._views.wording import plain
 
@@ -23,12 +23,11 @@ def _tables(run: Run, steps: range | None) -> Iterator[Table]:
 
     def each() -> Iterator[Table]:
         for number in (number for number, rank in run.ranks.items() if rank.steps):
-            yield _plainly_named(table_of(run.of_rank(number).cycles.process))
+            yield _plainly_named(table_of(run.of_rank(number).cycles))
 
     columns = dict.fromkeys(name for table in each() for name in table)
     for table in each():
-        step = table["step"]
-        rows = (step >= steps.start) & (step < steps.stop) if steps else np.ones(len(step), bool)
+        rows = among(table["step"], steps)
         yield {
             name: table[name][rows]
             if name in table
