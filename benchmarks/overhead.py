@@ -68,7 +68,7 @@ def start_up_cost():
         return float(subprocess.check_output([*command, sys.executable, "-c", code])) - began
 
     shares = []
-    for _ in range(9):
+    for _ in range(21):
         plain = until_the_print()
         added = until_the_print(sys.executable, "-m", "stepwatch", "run", "--quiet", "--") - plain
         shares.append((added / (until_the_print(first="import torch") - plain), added))

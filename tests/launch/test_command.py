@@ -118,6 +118,10 @@ def test_no_secret_and_no_environment_is_stored():
         (["run", "--epochs", "2", "--steps", "3", "job.py"], "not both"),
         (["run", "--max-steps", "0", "job.py"], "--max-steps"),
         (["run", "--nonsense", "job.py"], "--nonsense"),
+        (["run", "--max-step=3", "job.py"], "did you mean --max-steps"),
+        (["run", "--hang-after", "nan", "job.py"], "number of seconds"),
+        (["run", "--quiet=no", "job.py"], "takes no value"),
+        (["run", "--name"], "needs a value"),
         (["report", "--json", "--markdown"], "not both"),
         (["nonsense"], "nonsense"),
     ],
@@ -128,3 +132,26 @@ def test_a_bad_call_gives_one_line(arguments, cause):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert cause in done.stderr
     assert not os.path.exists("stepwatch-runs")
+
+
+def test_help_lists_the_options_of_run_and_starts_nothing():
+    done = stepwatch("run", "--quiet", "-h", script(MARKED))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "(SCRIPT.py | -m MODULE | -- COMMAND)" in done.stdout
+    assert "--max-steps N" in done.stdout
+    assert "Time a script" in stepwatch().stdout
+    assert not os.path.exists("stepwatch-runs")
+
+
+def test_the_launcher_starts_the_job_with_the_standard_library_alone():
+    source = """
+        import sys
+        from stepwatch._cli import main
+        def tell(event, _):
+            if event in ("os.posix_spawn", "subprocess.Popen"):
+                print(sorted(sys.modules.keys() & {"click", "numpy", "psutil", "rich"}))
+        sys.addaudithook(tell)
+        main()
+    """
+    done = python(script(source, "launch.py"), "run", "--quiet", "--steps=7", script(MARKED))
+    assert (done.returncode, done.stdout) == (0, "[]\n")

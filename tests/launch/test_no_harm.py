@@ -109,3 +109,18 @@ def test_a_closed_standard_error_changes_nothing():
         )
         os.close(writing)
         assert (done.returncode, done.stdout) == (0, b"mine\n")
+
+
+def test_the_launcher_of_systems_without_sigwaitinfo_forwards_signals_too():
+    launch = "import signal; del signal.sigwaitinfo; from stepwatch._cli import main; main()"
+    command = [sys.executable, "-c", launch, "run", script(HANDLES)]
+    status, output, _ = signalled(command, signal.SIGTERM, os.kill)
+    assert (status, output, latest()["status"]) == (0, "ready\n[15]\n", "finished")
+
+
+def test_a_parent_that_ignores_its_children_still_gets_the_exit_status():
+    def ignore_children():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    job = script("raise SystemExit(3)")
+    assert stepwatch("run", job, preexec_fn=ignore_children).returncode == 3

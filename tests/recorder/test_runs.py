@@ -212,7 +212,7 @@ def test_a_stalled_disk_does_not_hold_up_the_exit(stalled_disk, monkeypatch, cap
 
 
 def test_a_long_run_does_not_hold_up_the_exit_for_its_report(monkeypatch, capfd):
-    monkeypatch.setattr("stepwatch._api.report._MOST_BYTES_AT_EXIT", 10)
+    monkeypatch.setattr("stepwatch._api.at_exit._MOST_BYTES_AT_EXIT", 10)
     with sw.record(progress=False) as run:
         list(sw.steps(range(9)))
     assert capfd.readouterr().err.endswith(f"stepwatch report {run.path}\n")

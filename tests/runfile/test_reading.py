@@ -154,7 +154,12 @@ def test_the_sample_run_of_each_format_version_opens_whole(version):
         ["-c", "python train.py --password hunter2 --lr 1"],
         ['{"api_key": "hunter2"}'],
         ["Authorization: Bearer hunter2"],
-        ["hf_hunter2aaaaaaaaaaaaaaaaaaaaaa"],
+        ["AKIAhunter2AAAAAAAAA"],
+        *([f"--{name}", "hunter2"] for name in ("PWD", "secret", "credentials", "auth")),
+        *(
+            [f"{start}hunter2aaaaaaaaaaaaaaaaaaaaaa"]
+            for start in ("hf_", "sk-", "ghp_", "gho_", "github_pat_", "glpat-", "xoxb-")
+        ),
     ],
 )
 def test_arguments_that_look_like_secrets_are_masked(arguments):

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Callable
 from types import TracebackType
 
+from stepwatch._api.at_exit import show_report
 from stepwatch._api.monitor import monitor_of
-from stepwatch._api.report import Report, load, report_of_nothing, show_at_exit
+from stepwatch._api.report import Report, load, report_of_nothing
 from stepwatch._launch import attach as attaching
 from stepwatch._recorder import checks, faults, session
 from stepwatch._recorder.hot import OFF, core
@@ -98,7 +99,7 @@ class Run:
         if self._session and self._session.is_whole and self._session.fault is None:
             with faults.guard("there is no report"):
                 if self.path and not self._session.rank:
-                    show_at_exit(self.path)
+                    show_report(self.path)
 
 
 def record(
@@ -183,9 +184,4 @@ def start_by_itself() -> None:
 
 def _script_name() -> str:
     path = getattr(sys.modules.get("__main__"), "__file__", None)
-    return name_of_script(path) if path else "interactive"
-
-
-def name_of_script(path: str) -> str:
-    folder, file = os.path.split(os.path.abspath(path))
-    return os.path.basename(folder) if file == "__main__.py" else os.path.splitext(file)[0]
+    return folders.name_of_script(path) if path else "interactive"

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import os
-import shlex
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import IO, TYPE_CHECKING, Any
 
-from stepwatch._recorder import faults
 from stepwatch._runfile import folders
 from stepwatch._runfile.format import RunFileError
 
@@ -17,8 +14,6 @@ if TYPE_CHECKING:
     from stepwatch._api.whatif import WhatIf
     from stepwatch._runfile.reader import RunFiles
 
-_PEERS_PATIENCE_S = 2.0  # other nodes' ranks end a moment after this one
-_MOST_BYTES_AT_EXIT, _BYTES_A_FILE = 8_000_000, 4000  # about three seconds of reading
 _SHORTEST_REST_S, _IDLE_FACTOR = 1.0, 10
 
 
@@ -120,23 +115,6 @@ def reloaded(report: Report, path: str) -> Iterator[Report]:
         began = time.monotonic()
         yield (report := load(path))
         rest = max(_SHORTEST_REST_S, _IDLE_FACTOR * (time.monotonic() - began))
-
-
-def show_at_exit(folder: str) -> None:
-    """A job's end must not wait long for its report, nor need much memory for it."""
-    files = folders.files_of(folder)
-    if sum(os.path.getsize(file) + _BYTES_A_FILE for file in files) > _MOST_BYTES_AT_EXIT:
-        command = f"stepwatch report {shlex.quote(folder)}"
-        faults.say(f"stepwatch: the run is long, so ask for its report: {command}")
-        return
-    deadline = time.monotonic() + _PEERS_PATIENCE_S
-    while _has_running_peers(report := load(folder)) and time.monotonic() < deadline:
-        time.sleep(0.3)
-    report._show(sys.stderr)
-
-
-def _has_running_peers(report: Report) -> bool:
-    return bool(report._data["status"] == "running" and len(report._data["ranks"]) > 1)
 
 
 def report_of_nothing(name: str, why: str) -> Report:

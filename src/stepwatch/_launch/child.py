@@ -6,9 +6,8 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NoReturn
 
 from stepwatch._launch.attach import IS_THE_SCRIPT
@@ -22,6 +21,14 @@ class StartError(Exception):
     """The job's command can't be started."""
 
 
+def exists(program: str) -> bool:
+    if program == sys.executable:  # the usual one isn't worth the import
+        return True
+    import shutil
+
+    return shutil.which(program) is not None
+
+
 def hooked_environment(invitation: dict[str, Any], command: Sequence[str]) -> dict[str, str]:
     environment = {**os.environ, INVITATION: json.dumps(invitation)}
     paths = [_HOOK_FOLDER, os.environ.get("PYTHONPATH")]
@@ -33,24 +40,81 @@ def hooked_environment(invitation: dict[str, Any], command: Sequence[str]) -> di
 
 def run(
     command: Sequence[str],
-    environment: dict[str, str] | None,
+    environment: Mapping[str, str],
     once_started: Callable[[], object] = bool,
     stdout: IO[str] | None = None,
 ) -> int:
-    """The exit status; a negative one is the signal that ended the child."""
+    """The exit status; a negative one is the signal that ended the child.
+
+    Descriptors stay open: launchers hand sockets and pipes down to the job.
+    """
     handled = [
         number
         for name in _FORWARDED
         if (number := getattr(signal, name, None))
         and signal.getsignal(number) != signal.SIG_IGN  # as under nohup
     ]
-    # Descriptors stay open: launchers hand sockets and pipes down to the job.
+    wait = _with_a_witness if hasattr(signal, "sigwaitinfo") else _with_handlers
+    return wait(command, environment, stdout, handled, once_started)
+
+
+@contextlib.contextmanager
+def _starting(program: str) -> Iterator[None]:
     try:
-        child = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
+        yield
     except OSError as error:
-        raise StartError(f"can't start {command[0]}: {error.strerror}") from None
-    if hasattr(signal, "sigwaitinfo"):
-        return _wait_and_forward(child, handled, once_started)
+        raise StartError(f"can't start {program}: {error.strerror}") from None
+
+
+def _with_a_witness(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    stdout: IO[str] | None,
+    handled: list[signal.Signals],
+    once_started: Callable[[], object],
+) -> int:
+    awaited = {*handled, signal.SIGCHLD}
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would never come
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        with _starting(command[0]):
+            pid = os.posix_spawnp(
+                command[0],
+                list(command),
+                environment,
+                file_actions=[(os.POSIX_SPAWN_DUP2, stdout.fileno(), 1)] if stdout else [],
+                setsigmask=mask,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+            )
+        from stepwatch._launch.witness import Witness
+
+        with Witness() as witness:
+            once_started()  # after the fork, and with the signals blocked: it may start threads
+            while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                number = signal.sigwaitinfo(awaited).si_signo
+                # A second Ctrl-C would cut short the script's own handling of the first.
+                if number != signal.SIGCHLD and not witness.also_got(number):
+                    os.kill(pid, number)
+        while signal.sigtimedwait(awaited, 0):
+            pass
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGCHLD, on_child)
+    return os.waitstatus_to_exitcode(ended[1])
+
+
+def _with_handlers(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    stdout: IO[str] | None,
+    handled: list[signal.Signals],
+    once_started: Callable[[], object],
+) -> int:
+    """For macOS and Windows."""
+    import subprocess
+
+    with _starting(command[0]):
+        child = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
 
     def forward(number: int, _: object) -> None:
         if number != signal.SIGINT:  # a console gives Ctrl-C to the child as well
@@ -60,28 +124,6 @@ def run(
         signal.signal(number, forward)
     once_started()
     return child.wait()
-
-
-def _wait_and_forward(
-    child: subprocess.Popen[bytes],
-    handled: list[signal.Signals],
-    once_started: Callable[[], object],
-) -> int:
-    from stepwatch._launch.witness import Witness
-
-    awaited = {*handled, signal.SIGCHLD}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    with Witness() as witness:
-        once_started()  # after the fork, and with the signals blocked: it may start threads
-        while child.poll() is None:
-            number = signal.sigwaitinfo(awaited).si_signo
-            # A second Ctrl-C would cut short the script's own handling of the first.
-            if number != signal.SIGCHLD and not witness.also_got(number):
-                child.send_signal(number)
-    while signal.sigtimedwait(awaited, 0):
-        pass
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return child.returncode
 
 
 def exit_like(status: int) -> NoReturn:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
-import threading
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, Any
@@ -32,7 +31,7 @@ def run_job(
 
     `watch` is given the invitation, and its block lasts while the job does.
     """
-    if shutil.which(command[0]) is None:
+    if not child.exists(command[0]):
         raise child.StartError(f"there is no command {command[0]}")
     writer = None
     if not session.turned_off():
@@ -46,7 +45,7 @@ def run_job(
             opening.append(fmt.json_chunk(fmt.NOTES, notes))
             writer = opening
     if writer is None:
-        return child.run(command, None, stdout=stdout), None
+        return child.run(command, os.environ, stdout=stdout), None
     with contextlib.ExitStack() as watching:
         environment = child.hooked_environment(invitation, command)
         status = child.run(
@@ -58,6 +57,7 @@ def run_job(
 
 def _note_exit(writer: Writer, status: int) -> bool:
     """False if the disk has stalled: then nothing more may wait for it."""
+    import threading
 
     def append() -> None:
         with contextlib.suppress(OSError):  # the job has warned of that disk already

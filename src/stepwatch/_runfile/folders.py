@@ -22,6 +22,11 @@ def home() -> str:
     return os.environ.get("STEPWATCH_DIR") or "stepwatch-runs"
 
 
+def name_of_script(path: str) -> str:
+    folder, file = os.path.split(os.path.abspath(path))
+    return os.path.basename(folder) if file == "__main__.py" else os.path.splitext(file)[0]
+
+
 def create(name: str, out: str | os.PathLike[str] | None) -> str:
     """Makes a run's folder, and returns its absolute path."""
     folder = os.path.abspath(os.path.expanduser(out)) if out else _claim_folder(name)

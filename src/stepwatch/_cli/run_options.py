@@ -1,0 +1,73 @@
+"""The options of `stepwatch run`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+HELP = ["-h", "--help"]
+
+
+class BadCallError(Exception):
+    """The message is one line that names the cause."""
+
+
+def _count(text: str) -> int:
+    if not text.strip().removeprefix("+").isdecimal() or int(text) < 1:
+        raise ValueError("a whole number of at least 1")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) <= 1e9:
+            return float(text)
+    except ValueError:
+        pass
+    raise ValueError("a positive number of seconds")
+
+
+# Each has a placeholder unless it is a flag, a reader of its value, and its help.
+OPTIONS: dict[str, tuple[str | None, Callable[[str], object], str]] = {
+    "--out": ("DIR", str, "The run's own folder."),
+    "--name": ("N", str, "The run's name. Default: the script's."),
+    "--epochs": ("N", _count, "The planned number of epochs."),
+    "--steps": ("N", _count, "The planned number of steps."),
+    "--max-steps": ("N", _count, "End the script after N steps."),
+    "--data-parallel": ("N", _count, "How many ranks get batches of their own."),
+    "--hang-after": ("S", _seconds, "The shortest hang. Default: 10 s."),
+    "--exact": (None, bool, "Wait for the device at each phase edge."),
+    "--ranges": (None, bool, "Show the phases in torch.profiler and NVTX."),
+    "--quiet": (None, bool, "Print nothing but warnings."),
+}
+
+
+def parse(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """The options, and the job: all from the script, `-m` or `--` on, whatever it looks like."""
+    options: dict[str, Any] = {}
+    rest = list(arguments)
+    while rest and rest[0].startswith("-") and rest[0] not in ("-m", "--"):
+        name, has_value, value = rest.pop(0).partition("=")
+        if name in HELP:
+            return {"help": True}, []
+        if name not in OPTIONS:
+            raise BadCallError(f"run has no option {name}{_hint(name)}")
+        placeholder, read, _ = OPTIONS[name]
+        if placeholder is None and has_value:
+            raise BadCallError(f"{name} takes no value")
+        if placeholder is not None and not has_value:
+            if not rest:
+                raise BadCallError(f"{name} needs a value, as in {name} {placeholder}")
+            value = rest.pop(0)
+        try:
+            options[name[2:].replace("-", "_")] = placeholder is None or read(value)
+        except ValueError as wanted:
+            raise BadCallError(f"{name} needs {wanted}, not {value!r}") from None
+    return options, rest
+
+
+def _hint(unknown: str) -> str:
+    import difflib
+
+    alike = difflib.get_close_matches(unknown, OPTIONS, 1, 0.75)
+    return f": did you mean {alike[0]}?" if alike else ". The script's options go after the script"
