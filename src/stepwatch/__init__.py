@@ -1,8 +1,8 @@
 """stepwatch: where the time went in a training job, and why."""
 
 import importlib as _importlib
-import typing as _typing
 
+from stepwatch import _hints
 from stepwatch._devices.metrics import log
 from stepwatch._launch import attach as _attach
 from stepwatch._recorder import session as _session
@@ -11,7 +11,7 @@ from stepwatch._recorder.marks import begin, end, pause, resume
 from stepwatch._runfile.format import RELEASE as _RELEASE
 from stepwatch._runfile.format import RunFileError
 
-if _typing.TYPE_CHECKING:
+if _hints.TYPE_CHECKING:
     from stepwatch._api.batches import batches
     from stepwatch._api.bench.bench import bench
     from stepwatch._api.compare import compare
@@ -57,7 +57,7 @@ _ON_FIRST_USE = {
 }
 
 
-def __getattr__(name: str) -> _typing.Any:
+def __getattr__(name: str) -> _hints.Any:
     if name in ("keras", "lightning", "transformers"):  # each imports its framework
         return _importlib.import_module(f"stepwatch.{name}")
     if name not in _ON_FIRST_USE:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import call, latest, python, script, stepwatch
+from support import ROOT, call, latest, python, script, stepwatch
 
 SURROUNDINGS = """
     import pickle, signal, sys, threading
@@ -143,15 +143,16 @@ def test_help_lists_the_options_of_run_and_starts_nothing():
     assert not os.path.exists("stepwatch-runs")
 
 
-def test_the_launcher_starts_the_job_with_the_standard_library_alone():
+def test_the_job_is_started_before_any_slow_import():
     source = """
         import sys
         from stepwatch._cli import main
         def tell(event, _):
             if event in ("os.posix_spawn", "subprocess.Popen"):
-                print(sorted(sys.modules.keys() & {"click", "numpy", "psutil", "rich"}))
+                print(sorted(sys.modules.keys() & {"click", "numpy", "psutil", "rich", "typing"}))
         sys.addaudithook(tell)
         main()
     """
-    done = python(script(source, "launch.py"), "run", "--quiet", "--steps=7", script(MARKED))
+    arguments = script(source, "launch.py"), "run", "--quiet", script("")
+    done = python("-S", *arguments, env={"PYTHONPATH": str(ROOT / "src")})
     assert (done.returncode, done.stdout) == (0, "[]\n")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._recorder import faults, session
 from stepwatch._recorder.frames import hide_own_frames
 from stepwatch._recorder.hot import Probe, Span

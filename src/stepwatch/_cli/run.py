@@ -7,9 +7,9 @@ import functools
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
 
 from stepwatch._cli.run_options import BadCallError
+from stepwatch._hints import Any, NoReturn
 from stepwatch._launch import child
 from stepwatch._launch.job import run_job
 from stepwatch._recorder import faults

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+
+from stepwatch._hints import Any
 
 HELP = ["-h", "--help"]
 

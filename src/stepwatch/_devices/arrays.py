@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from stepwatch._devices import waiter
 from stepwatch._devices.waiter import Wait
+from stepwatch._hints import Any
 
 
 def is_asynchronous(value: Any) -> bool:

@@ -6,8 +6,8 @@ import time
 from _thread import get_ident
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol
 
+from stepwatch._hints import Protocol
 from stepwatch._recorder import faults, hot
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import struct
-from typing import Any
 
 from stepwatch._devices import arrays, torch_device, waiter
+from stepwatch._hints import Any
 from stepwatch._recorder import names, session
 from stepwatch._recorder.hot import Span, core
 from stepwatch._runfile import ops

@@ -6,9 +6,9 @@ import contextlib
 import sys
 from _thread import get_ident
 from collections.abc import Callable
-from typing import Any
 
 from stepwatch._devices.events import Follower
+from stepwatch._hints import Any
 from stepwatch._recorder import faults, hot, session
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops

@@ -8,8 +8,8 @@ from _queue import Empty, SimpleQueue
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._recorder import gil, session
 from stepwatch._recorder.flusher import start_thread
 from stepwatch._recorder.hot import core

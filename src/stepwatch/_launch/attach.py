@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import importlib
 import os
-from typing import Any
 
 from stepwatch._adapters import ADAPTERS
 from stepwatch._adapters.patches import Patches
+from stepwatch._hints import Any
 from stepwatch._launch import imports
 from stepwatch._recorder import faults, frames, limit, session
 from stepwatch._recorder.hot import core

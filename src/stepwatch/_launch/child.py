@@ -8,8 +8,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO, Any, NoReturn
 
+from stepwatch._hints import IO, Any, NoReturn
 from stepwatch._launch.attach import IS_THE_SCRIPT
 from stepwatch._recorder.session import INVITATION
 

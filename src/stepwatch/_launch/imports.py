@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._recorder.frames import hide_own_frames
 
 Trigger = Callable[[Any], None]

@@ -6,8 +6,8 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import IO, Any
 
+from stepwatch._hints import IO, Any
 from stepwatch._launch import child
 from stepwatch._recorder import faults, session
 from stepwatch._recorder.flusher import EXIT_PATIENCE_S

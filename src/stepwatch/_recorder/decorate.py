@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Generator
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._recorder.hot import phase
 
 

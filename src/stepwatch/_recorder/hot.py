@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
+from stepwatch._hints import TYPE_CHECKING
 from stepwatch._recorder import twin
 from stepwatch._recorder.twin import ARMED, OFF, ON, Observer
 

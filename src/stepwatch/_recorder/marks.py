@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._recorder import epoch_log, names, session
 from stepwatch._recorder.decorate import decorate
 from stepwatch._recorder.hot import ON, Span, core

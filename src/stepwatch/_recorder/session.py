@@ -7,8 +7,8 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._recorder import faults, hot, stacks
 from stepwatch._recorder.flusher import Flusher
 from stepwatch._recorder.hot import ARMED, OFF, ON, core

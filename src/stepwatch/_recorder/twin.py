@@ -10,8 +10,8 @@ from _thread import RLock, get_ident
 from collections import defaultdict
 from collections.abc import Callable
 from types import CodeType, FrameType, MethodType
-from typing import Any, TypeVar
 
+from stepwatch._hints import TYPE_CHECKING, Any
 from stepwatch._recorder.frames import hide_own_frames
 from stepwatch._runfile.format import (
     ASIDE,
@@ -27,7 +27,11 @@ OFF, ON, ARMED = 0, 1, 2
 PRESSURE = 1 << 16
 MAX_FRAMES = 128
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from typing import TypeVar
+
+    Function = TypeVar("Function", bound=Callable[..., Any])
+
 Observer = Callable[[int, int, int], None]
 # Code, line and globals. An instruction that has no line gives its inverted offset instead.
 Frame = tuple[CodeType, int, dict[str, Any]]

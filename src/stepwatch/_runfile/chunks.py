@@ -6,8 +6,8 @@ import contextlib
 import os
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
 
+from stepwatch._hints import IO
 from stepwatch._runfile import format as fmt
 
 _SCAN_BYTES = 1 << 16
@@ -35,7 +35,7 @@ class Chunks:
         except OSError as error:
             raise fmt.RunFileError(f"can't read {self.path}: {error.strerror}") from None
 
-    def _check_preamble(self, file: BinaryIO) -> None:
+    def _check_preamble(self, file: IO[bytes]) -> None:
         preamble = file.read(fmt.PREAMBLE.size)
         if not fmt.MAGIC.startswith(preamble[: len(fmt.MAGIC)]):
             raise fmt.RunFileError(f"{self.path} is not a stepwatch run file")
@@ -48,7 +48,7 @@ class Chunks:
                 f"{fmt.VERSION}: upgrade stepwatch"
             )
 
-    def _walk(self, file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
+    def _walk(self, file: IO[bytes], size: int) -> Iterator[tuple[int, bytes]]:
         position, self._wasted = self._position, 0
         while position < size:
             file.seek(position)
@@ -62,7 +62,7 @@ class Chunks:
             yield found
         self.torn = max(0, size - self._position)
 
-    def _read_chunk(self, file: BinaryIO, size: int) -> tuple[int, bytes] | None:
+    def _read_chunk(self, file: IO[bytes], size: int) -> tuple[int, bytes] | None:
         head = file.read(fmt.CHUNK.size)
         if len(head) < fmt.CHUNK.size:
             return None
@@ -101,7 +101,7 @@ class NewerVersionError(fmt.RunFileError):
     """Unlike a stray file, this spoils the whole run: the rest would be a wrong report."""
 
 
-def _next_sync(file: BinaryIO, position: int, size: int) -> int:
+def _next_sync(file: IO[bytes], position: int, size: int) -> int:
     while position < size:
         file.seek(position)
         found = file.read(_SCAN_BYTES + len(fmt.SYNC)).find(fmt.SYNC)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import zlib
-from typing import Any
+
+from stepwatch._hints import Any
 
 _RANK_AND_SIZE = (
     ("RANK", "WORLD_SIZE"),

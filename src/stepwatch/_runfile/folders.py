@@ -9,8 +9,8 @@ import os
 import re
 import time
 from math import inf
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._runfile import cluster
 from stepwatch._runfile.chunks import Chunks
 from stepwatch._runfile.format import SUFFIX, RunFileError

@@ -8,7 +8,8 @@ import sys
 import zlib
 from array import array
 from collections.abc import Sequence
-from typing import Any
+
+from stepwatch._hints import Any
 
 RELEASE = "0.1.0"
 VERSION = 1

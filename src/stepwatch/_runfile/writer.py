@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import time
-from typing import Any
 
+from stepwatch._hints import Any
 from stepwatch._runfile import cluster
 from stepwatch._runfile import format as fmt
 
