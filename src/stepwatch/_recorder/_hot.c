@@ -14,6 +14,7 @@
 #ifdef _WIN32
 #include <windows.h>
 #else
+#include <dlfcn.h>
 #include <time.h>
 #endif
 
@@ -50,8 +51,8 @@ typedef struct {
     Record *records, *spare;
     Track *last_track;
     PyObject *clock, *spans, *make_span, *decorate, *wake, *on_pressure, *observer, *on_edge;
-    Track *tracks[MAX_TRACKS];
     Node nodes[MAX_NODES];
+    Track *tracks[MAX_TRACKS];
 } Core;
 
 typedef struct {
@@ -59,10 +60,14 @@ typedef struct {
     Core *core;
     int name;
     unsigned bit, blocked_by;
+    PyObject *bound[2]; /* its __enter__ and __exit__, once a `with` has asked for them */
 } Span;
+
+typedef PyObject *(*Vectorcall)(PyObject *callable, PyObject *const *args, size_t count, PyObject *keywords);
 
 typedef struct {
     PyObject_HEAD
+    Vectorcall vectorcall;
     Span *span;
     PyObject *function, *describe;
     int enter_op, leave_op, hidden;
@@ -450,6 +455,8 @@ static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
 
 static void span_dealloc(Span *span) {
     Py_DECREF(span->core);
+    Py_XDECREF(span->bound[0]);
+    Py_XDECREF(span->bound[1]);
     release((PyObject *)span);
 }
 
@@ -504,7 +511,91 @@ static PyType_Slot span_slots[] = {
     {Py_tp_methods, span_methods}, {Py_tp_members, span_members}, {0},
 };
 
+/* Stands for __enter__ or __exit__, and binds each span once. Making and freeing two bound
+ * methods would be a fifth of what a `with` block costs. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *method;
+    int slot;
+} BoundOnce;
+
+static PyObject *bound_once_get(BoundOnce *self, PyObject *instance, PyObject *owner) {
+    if (!instance || (PyObject *)Py_TYPE(instance) != SpanType) return Py_NewRef(self->method);
+    Span *span = (Span *)instance;
+    if (!span->bound[self->slot]) {
+        /* To an equal span: one that held methods bound to itself would never be freed. */
+        PyObject *bound = PyObject_CallMethod(
+            self->method, "__get__", "(N)",
+            PyObject_CallFunction(SpanType, "OiII", span->core, span->name, span->bit, span->blocked_by));
+        if (!bound || span->bound[self->slot]) return bound;
+        span->bound[self->slot] = bound;
+    }
+    return Py_NewRef(span->bound[self->slot]);
+}
+
+static PyType_Slot bound_once_slots[] = {{Py_tp_descr_get, bound_once_get}, {0}};
+
+static int bind_once(PyObject *type, const char *name, int slot) {
+    BoundOnce *stand_in = (BoundOnce *)PyType_GenericAlloc((PyTypeObject *)type, 0);
+    if (!stand_in) return 0;
+    stand_in->slot = slot;
+    stand_in->method = PyObject_GetAttrString(SpanType, name); /* kept for good, as the type is */
+    int is_done = stand_in->method && PyObject_SetAttrString(SpanType, name, (PyObject *)stand_in) == 0;
+    Py_DECREF(stand_in);
+    return is_done;
+}
+
 /* ---- Probe: a timed stand-in for a function, which adds no frame to a traceback ---- */
+
+/* Calls without a tuple and a dict of the arguments. It is in the stable ABI from 3.12 on, and
+ * 3.11 has it just the same, so it is looked up when the module loads. */
+static Vectorcall call_with_vector;
+#define HAVE_VECTORCALL (1UL << 11)
+#define COUNT_OF(count) ((count) & ~((size_t)1 << (8 * sizeof(size_t) - 1)))
+
+/* 1 if the span was entered, 0 if the call is not timed. `first` may be NULL. */
+static int probe_enter(Probe *probe, PyObject *first, Mark *mark) {
+    Track *track;
+    int outcome = ready(probe->span->core, probe->span->blocked_by, &track);
+    if (outcome <= 0) return outcome;
+    *mark = (Mark){probe->enter_op, 0, 0};
+    if (first && is_set(probe->describe)) {
+        PyObject *value = call_with_vector ? call_with_vector(probe->describe, &first, 1, NULL)
+                                           : PyObject_CallFunctionObjArgs(probe->describe, first, NULL);
+        if (!value) return -1;
+        mark->value = PyLong_AsLongLong(value);
+        Py_DECREF(value);
+        if (mark->value == -1 && PyErr_Occurred()) return -1;
+    }
+    return enter(probe->span, track, mark->op ? *mark : PLAIN);
+}
+
+static PyObject *probe_leave(Probe *probe, PyObject *result, Mark mark) {
+    if (result) {
+        if (leave(probe->span, (Mark){probe->leave_op, 0, probe->enter_op ? 0 : mark.value}) < 0) Py_CLEAR(result);
+        return result;
+    }
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    leave(probe->span, PLAIN);
+    PyErr_Restore(type, value, traceback);
+    return NULL;
+}
+
+static PyObject *probe_vectorcall(PyObject *self, PyObject *const *args, size_t count, PyObject *keywords) {
+    Probe *probe = (Probe *)self;
+    Mark mark;
+    int entered = probe_enter(probe, COUNT_OF(count) ? args[0] : NULL, &mark);
+    if (entered <= 0) return entered ? NULL : call_with_vector(probe->function, args, count, keywords);
+    return probe_leave(probe, call_with_vector(probe->function, args, count, keywords), mark);
+}
+
+static PyObject *probe_call(Probe *probe, PyObject *args, PyObject *kwargs) {
+    Mark mark;
+    int entered = probe_enter(probe, PyTuple_Size(args) ? PyTuple_GetItem(args, 0) : NULL, &mark);
+    if (entered <= 0) return entered ? NULL : PyObject_Call(probe->function, args, kwargs);
+    return probe_leave(probe, PyObject_Call(probe->function, args, kwargs), mark);
+}
 
 static PyObject *probe_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *span, *function, *describe;
@@ -513,6 +604,7 @@ static PyObject *probe_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
         return NULL;
     Probe *probe = (Probe *)PyType_GenericAlloc(type, 0);
     if (!probe) return NULL;
+    probe->vectorcall = call_with_vector ? probe_vectorcall : NULL;
     probe->span = (Span *)Py_NewRef(span);
     probe->function = Py_NewRef(function);
     probe->describe = Py_NewRef(describe);
@@ -527,31 +619,6 @@ static void probe_dealloc(Probe *probe) {
     release((PyObject *)probe);
 }
 
-static PyObject *probe_call(Probe *probe, PyObject *args, PyObject *kwargs) {
-    Track *track;
-    int outcome = ready(probe->span->core, probe->span->blocked_by, &track);
-    if (outcome <= 0) return outcome ? NULL : PyObject_Call(probe->function, args, kwargs);
-    Mark mark = {probe->enter_op, 0, 0};
-    if (is_set(probe->describe) && PyTuple_Size(args)) {
-        PyObject *value = PyObject_CallFunctionObjArgs(probe->describe, PyTuple_GetItem(args, 0), NULL);
-        if (value) mark.value = PyLong_AsLongLong(value);
-        Py_XDECREF(value);
-        if (PyErr_Occurred()) return NULL;
-    }
-    if (enter(probe->span, track, mark.op ? mark : PLAIN) < 0) return NULL;
-    PyObject *result = PyObject_Call(probe->function, args, kwargs);
-    if (result) {
-        mark.op = probe->leave_op;
-        if (leave(probe->span, probe->enter_op ? (Mark){mark.op, 0, 0} : mark) < 0) Py_CLEAR(result);
-        return result;
-    }
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    leave(probe->span, PLAIN);
-    PyErr_Restore(type, value, traceback);
-    return NULL;
-}
-
 static PyObject *probe_get(Probe *probe, PyObject *instance, PyObject *owner) {
     if (is_set(instance)) return PyObject_CallFunctionObjArgs(MethodType, probe, instance, NULL);
     return Py_NewRef(probe->hidden ? probe->function : (PyObject *)probe);
@@ -564,7 +631,12 @@ static PyObject *probe_getattr(Probe *probe, PyObject *name) {
     return own ? PyObject_GenericGetAttr((PyObject *)probe, name) : PyObject_GetAttr(probe->function, name);
 }
 
+static PyMemberDef probe_members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Probe, vectorcall), READONLY}, {NULL},
+};
+
 static PyType_Slot probe_slots[] = {
+    {Py_tp_members, probe_members},
     {Py_tp_new, probe_new}, {Py_tp_dealloc, probe_dealloc}, {Py_tp_call, probe_call},
     {Py_tp_descr_get, probe_get}, {Py_tp_getattro, probe_getattr}, {0},
 };
@@ -574,9 +646,10 @@ static PyType_Slot probe_slots[] = {
 #define FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
 static PyType_Spec specs[] = {
     {"stepwatch._recorder._hot.Core", sizeof(Core), 0, FLAGS, core_slots},
-    {"stepwatch._recorder._hot.Span", sizeof(Span), 0, FLAGS, span_slots},
+    {"stepwatch._recorder._hot.Span", sizeof(Span), 0, Py_TPFLAGS_DEFAULT, span_slots},
     /* As a method descriptor, a probe is called without a bound method being made for it. */
-    {"stepwatch._recorder._hot.Probe", sizeof(Probe), 0, FLAGS | Py_TPFLAGS_METHOD_DESCRIPTOR, probe_slots},
+    {"stepwatch._recorder._hot.Probe", sizeof(Probe), 0, FLAGS | Py_TPFLAGS_METHOD_DESCRIPTOR | HAVE_VECTORCALL, probe_slots},
+    {"stepwatch._recorder._hot.BoundOnce", sizeof(BoundOnce), 0, FLAGS, bound_once_slots},
 };
 
 static PyObject *identify(PyObject *module, PyObject *const *args, Py_ssize_t count) {
@@ -649,12 +722,17 @@ static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
 }
 
 PyMODINIT_FUNC PyInit__hot(void) {
+#ifndef _WIN32
+    call_with_vector = (Vectorcall)dlsym(RTLD_DEFAULT, "PyObject_Vectorcall");
+#endif
+    PyObject *binder;
     PyObject *types = PyImport_ImportModule("types");
     MethodType = types ? PyObject_GetAttrString(types, "MethodType") : NULL;
     Py_XDECREF(types);
     PyObject *module = MethodType ? PyModule_Create(&definition) : NULL;
     if (module && !((CoreType = add_type(module, &specs[0])) && (SpanType = add_type(module, &specs[1])) &&
-                    add_type(module, &specs[2])))
+                    add_type(module, &specs[2]) && (binder = add_type(module, &specs[3])) &&
+                    bind_once(binder, "__enter__", 0) && bind_once(binder, "__exit__", 1)))
         Py_CLEAR(module);
     return module;
 }
