@@ -1,7 +1,7 @@
 PYTHON ?= python3
 MXNET_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py src/stepwatch/_recorder/_hot.c
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/c/*)
 
 .PHONY: demo test lint bench fuzz browser
 

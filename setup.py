@@ -1,12 +1,14 @@
 """The C hot path. It is optional: without a compiler, its Python twin takes over."""
 
 import sysconfig
+from glob import glob
 
 from setuptools import Extension, setup
 
 HOT_PATH = Extension(
     "stepwatch._recorder._hot",
-    ["src/stepwatch/_recorder/_hot.c"],
+    ["src/c/module.c"],
+    depends=sorted(glob("src/c/*.h")),
     py_limited_api=True,
     optional=True,
 )

@@ -1,5 +1,6 @@
 """The C hot path and its Python twin, under the same tests."""
 
+import contextlib
 import sys
 import threading
 import traceback
@@ -179,9 +180,30 @@ def test_a_probe_closes_on_an_exception_and_adds_no_frame(hot):
 def test_identify_packs_an_identity_and_two_flags(hot):
     module = threading.local()
     base = (id(module) & 0xFFFFFFFF) << 2
-    assert hot.identify(lambda: True, "training", module) == base + 3
+    assert hot.identifier(lambda: True, "training")(module) == base + 3
     module.training = False
-    assert hot.identify(bool, "training", module) == base
+    assert hot.identifier(bool, "training")(module) == base
+
+
+def test_a_probe_records_what_its_description_gives_however_it_is_called(hot):
+    core, subject = make_core(hot), threading.local()
+    for describe in (id, hot.identifier(bool, "training"), lambda _: -1):
+        probe = hot.Probe(hot.Span(core, 1, 0, 0), lambda *a, **k: (a, k), 0, 6, describe, False)
+        assert probe(subject, x=1) == probe.__call__(subject, x=1) == ((subject,), {"x": 1})
+        assert probe(x=subject) == ((), {"x": subject})
+        assert rows(core, "value")[1::2] == [(describe(subject),)] * 2 + [(0,)]
+    failing = hot.identifier(lambda: 1 / 0, "training")
+    with pytest.raises(ZeroDivisionError):
+        hot.Probe(hot.Span(core, 1, 0, 0), id, 0, 6, failing, False)(subject)
+
+
+def test_a_span_works_in_an_exit_stack_and_is_freed_without_the_collector(hot):
+    core = make_core(hot)
+    references = sys.getrefcount(core)
+    with contextlib.ExitStack() as stack, hot.Span(core, 1, 0, 0):
+        stack.enter_context(hot.Span(core, 2, 0, 0))
+    assert paths(core) == [(1,), (1, 2), (2,), ()]
+    assert sys.getrefcount(core) == references
 
 
 action = st.tuples(

@@ -9,12 +9,12 @@ from stepwatch._recorder import twin
 from stepwatch._recorder.twin import ARMED, OFF, ON, Observer
 
 if TYPE_CHECKING or os.environ.get("STEPWATCH_PURE_PYTHON") == "1":
-    from stepwatch._recorder.twin import Core, Probe, Span, identify, stacks_of
+    from stepwatch._recorder.twin import Core, Probe, Span, identifier, stacks_of
 else:
     try:
-        from stepwatch._recorder._hot import Core, Probe, Span, identify, stacks_of
+        from stepwatch._recorder._hot import Core, Probe, Span, identifier, stacks_of
     except ImportError:
-        from stepwatch._recorder.twin import Core, Probe, Span, identify, stacks_of
+        from stepwatch._recorder.twin import Core, Probe, Span, identifier, stacks_of
 
 __all__ = [
     "ARMED",
@@ -25,7 +25,7 @@ __all__ = [
     "Probe",
     "Span",
     "core",
-    "identify",
+    "identifier",
     "observe",
     "phase",
     "stacks_of",

@@ -12,7 +12,7 @@ from stepwatch._recorder.twin import Frame
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile import ops
 
-_EARLY_INTERVAL_S, _INTERVAL_S = 0.04, 0.15  # a short run needs its samples sooner
+_EARLY_INTERVAL_S, _INTERVAL_S = 0.04, 0.25  # a short run needs its samples sooner
 _EARLY_SAMPLES = 250
 _LEAD_S = 0.006  # a little more than Python's usual switch interval
 _MOST_SITES = 4096

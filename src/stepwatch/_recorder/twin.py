@@ -1,4 +1,4 @@
-"""The hot path in Python: the contract of `_hot.c`, and its stand-in without a compiler."""
+"""The hot path in Python: the contract of the C extension, and its stand-in without a compiler."""
 
 from __future__ import annotations
 
@@ -305,10 +305,14 @@ class Probe:
         return getattr(self.__wrapped__, name)
 
 
-def identify(low: Callable[[], bool], high: str, subject: object, /) -> int:
-    """An object's identity times 4, plus 2 unless its attribute `high` is False, plus `low()`."""
-    high_bit = getattr(subject, high, True) is not False
-    return (id(subject) & 0xFFFFFFFF) << 2 | high_bit << 1 | (low() is True)
+def identifier(low: Callable[[], bool], high: str, /) -> Callable[[object], int]:
+    """Gives an object's identity times 4, plus 2 unless its `high` is False, plus `low()`."""
+
+    def identify(subject: object, /) -> int:
+        high_bit = getattr(subject, high, True) is not False
+        return (id(subject) & 0xFFFFFFFF) << 2 | high_bit << 1 | (low() is True)
+
+    return identify
 
 
 _collection_is_held: list[bool] = []

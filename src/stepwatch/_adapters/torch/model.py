@@ -10,7 +10,7 @@ from typing import Any
 from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Function, Patches, timed, wrapper
 from stepwatch._adapters.torch.probes import probes_of, tracing_check
-from stepwatch._recorder.hot import identify
+from stepwatch._recorder.hot import identifier
 from stepwatch._runfile import ops, phases
 
 
@@ -22,7 +22,7 @@ def attach(patches: Patches, torch: Any) -> None:
         phases.FORWARD,
         enter=ops.FORWARD,
         leave=ops.FORWARD_END,
-        describe=functools.partial(identify, torch.is_grad_enabled, "training"),
+        describe=identifier(torch.is_grad_enabled, "training"),
     )
     # Below both `backward` and `autograd.grad`, and below all that the compiler looks at.
     if not patches.probe(

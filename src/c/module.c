@@ -1,0 +1,68 @@
+/* The hot path.
+ *
+ * _recorder/twin.py is the same thing in Python, and documents the contract. The GIL guards
+ * all state here; `take` alone lets go of it, for a buffer that it has swapped out.
+ */
+#define Py_LIMITED_API 0x030A0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <structmember.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#include <time.h>
+#endif
+
+/* One unit, so that the parts are inlined into each other. Each builds on those before it. */
+#include "types.h"
+#include "record.h"
+#include "pack.h"
+#include "core.h"
+#include "span.h"
+#include "probe.h"
+#include "stacks.h"
+
+#define FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
+static PyType_Spec specs[] = {
+    {"stepwatch._recorder._hot.Core", sizeof(Core), 0, FLAGS, core_slots},
+    {"stepwatch._recorder._hot.Span", sizeof(Span), 0, Py_TPFLAGS_DEFAULT, span_slots},
+    /* As a method descriptor, a probe is called without a bound method being made for it. */
+    {"stepwatch._recorder._hot.Probe", sizeof(Probe), 0, FLAGS | Py_TPFLAGS_METHOD_DESCRIPTOR | HAVE_VECTORCALL, probe_slots},
+    {"stepwatch._recorder._hot.BoundOnce", sizeof(BoundOnce), 0, FLAGS, bound_once_slots},
+};
+
+static PyMethodDef functions[] = {
+    METHOD("identifier", identifier, METH_VARARGS, NULL), METHOD("stacks_of", stacks_of, METH_O, NULL), {NULL},
+};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_hot", NULL, -1, functions};
+
+static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyObject *type = PyType_FromSpec(spec);
+    if (type && PyModule_AddType(module, (PyTypeObject *)type) < 0) Py_CLEAR(type);
+    return type;
+}
+
+static PyObject *imported(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *found = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return found;
+}
+
+PyMODINIT_FUNC PyInit__hot(void) {
+#ifndef _WIN32
+    call_with_vector = (Vectorcall)dlsym(RTLD_DEFAULT, "PyObject_Vectorcall");
+#endif
+    if (!(MethodType = imported("types", "MethodType")) || !(BuiltInId = imported("builtins", "id"))) return NULL;
+    PyObject *module = PyModule_Create(&definition), *stand_in;
+    if (module && !((CoreType = add_type(module, &specs[0])) && (SpanType = add_type(module, &specs[1])) &&
+                    add_type(module, &specs[2]) && (stand_in = add_type(module, &specs[3])) &&
+                    bind_once(stand_in, "__enter__", 0) && bind_once(stand_in, "__exit__", 1)))
+        Py_CLEAR(module);
+    return module;
+}
