@@ -9,7 +9,7 @@ import sys
 import time
 
 import torch
-from timing import paired, seconds, show, use_scratch_folder
+from timing import paired, seconds, show, time_by_hand, use_scratch_folder
 from torch import nn
 
 import stepwatch as sw
@@ -18,18 +18,15 @@ from stepwatch._launch.attach import Attachment
 SPANS, ROUNDS = 20_000, 1000
 
 
+def by_hand_as_usually_written():
+    time_by_hand(SPANS)
+
+
 def by_hand():
     clock, total = time.perf_counter, 0.0
     for _ in range(SPANS):
         start = clock()
         total += clock() - start
-
-
-def by_hand_as_usually_written():
-    totals = {"forward": 0.0}
-    for _ in range(SPANS):
-        start = time.perf_counter()
-        totals["forward"] += time.perf_counter() - start
 
 
 def with_phase():

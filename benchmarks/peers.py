@@ -16,7 +16,7 @@ import psutil
 import torch
 from codetiming import Timer
 from lightning.pytorch.profilers import SimpleProfiler
-from timing import paired, seconds, use_scratch_folder
+from timing import paired, seconds, time_by_hand, use_scratch_folder
 
 import stepwatch as sw
 
@@ -29,13 +29,6 @@ VERDICTS = {
     "TraceML": r"Verdict: ([A-Z -]+)",
     "train-doctor": r"1\. \[(\w+)\]",
 }
-
-
-def by_hand():
-    totals = {"forward": 0.0}
-    for _ in range(SPANS):
-        start = time.perf_counter()
-        totals["forward"] += time.perf_counter() - start
 
 
 def spans():
@@ -52,7 +45,9 @@ def spans():
                     pass
 
         with active():
-            ratio = paired(lambda: seconds(by_hand), lambda: seconds(marked), 50)[0]
+            ratio = paired(
+                lambda: seconds(lambda: time_by_hand(SPANS)), lambda: seconds(marked), 50
+            )[0]
         print(f"a span / by hand: {name:<16}{ratio:6.1f}")
 
 

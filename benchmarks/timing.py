@@ -19,6 +19,14 @@ def seconds(work):
     return time.perf_counter() - start
 
 
+def time_by_hand(spans):
+    """As people usually write it."""
+    totals = {"forward": 0.0}
+    for _ in range(spans):
+        start = time.perf_counter()
+        totals["forward"] += time.perf_counter() - start
+
+
 def paired(baseline, candidate, rounds):
     """Each is a function that gives a time. Returns the median ratio, its 95% interval, and
     the baseline's median."""

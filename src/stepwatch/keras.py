@@ -23,8 +23,6 @@ except ModuleNotFoundError as error:
 
 __all__ = ["Callback"]
 
-_NOT_IN_A_STEP = (_phases.COMPILE, _phases.CHECKPOINT, _phases.VALIDATION, _phases.PAUSED)
-
 
 class Callback(_callbacks.Recording, _Base):  # type: ignore[misc]
     """Times `fit` or `evaluate`. Other arguments are those of `stepwatch.record`.
@@ -59,7 +57,7 @@ class Callback(_callbacks.Recording, _Base):  # type: ignore[misc]
             return
         ended = max(_epoch.latest.ended, _waiter.last_done())
         spent = _epoch_log.time_by_phase(self._began[1], _epoch.latest.own_times)
-        apart = sum(spent[phase] for phase in _NOT_IN_A_STEP)
+        apart = sum(spent[phase] for phase in _phases.NOT_TRAINING)
         self._batches.append(_epoch.latest.steps)
         self.epoch_ms.append((ended - _epoch.latest.began - apart) / self._batches[-1] / 1e6)
         if self.verbose:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepwatch._adapters import spans, trainer
-from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import Function, timed, wrapper
 from stepwatch._recorder import faults
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.sizes import batch_size

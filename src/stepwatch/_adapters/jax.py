@@ -11,7 +11,8 @@ import threading
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.patches import Function, Patches, wrapper
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import Function, wrapper
 from stepwatch._recorder import compiles, faults, session
 from stepwatch._runfile import phases
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from stepwatch._adapters import spans, trainer
-from stepwatch._adapters.patches import Function, Patches, around, timed, wrapper
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import Function, around, timed, wrapper
 from stepwatch._recorder import names
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.sizes import batch_size

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.patches import Function, wrapper
+from stepwatch._adapters.wrappers import Function, wrapper
 from stepwatch._recorder import loaders
 from stepwatch._recorder.frames import hide_own_frames
 from stepwatch._recorder.sizes import batch_size

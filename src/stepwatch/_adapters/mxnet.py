@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from stepwatch._adapters import loading, spans
-from stepwatch._adapters.patches import Function, Patches, wrapper
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import Function, wrapper
 from stepwatch._devices import arrays
 from stepwatch._recorder import faults
 from stepwatch._runfile import ops, phases
@@ -21,10 +22,9 @@ def attach(patches: Patches, mx: Any) -> None:
     patches.wrap(mx, "gluon.data.DataLoader.__iter__", _time_generator, phases.DATA)
 
     module, compute = mx.module.Module, spans.COMPUTE
-    learns = ops.WITH_GRAD | ops.TRAIN_MODE
     patches.probe(
         module, "forward_backward", compute, phases.COMPUTE,
-        enter=ops.FORWARD, leave=ops.BACKWARD, describe=lambda _: learns,
+        enter=ops.FORWARD, leave=ops.BACKWARD, describe=lambda _: ops.LEARNS,
     )  # fmt: skip
     patches.probe(module, "update_metric", compute, None)
     patches.wrap(module, "update", _time_update(_module_weights), "updates")
@@ -32,7 +32,7 @@ def attach(patches: Patches, mx: Any) -> None:
 
     patches.probe(
         mx, "gluon.Block.__call__", compute, phases.COMPUTE, enter=ops.FORWARD,
-        leave=ops.FORWARD_END, describe=lambda _: learns if mx.autograd.is_recording() else 0,
+        leave=ops.FORWARD_END, describe=lambda _: ops.LEARNS * mx.autograd.is_recording(),
     )  # fmt: skip
     for backward in ("nd.NDArray.backward", "autograd.backward"):
         patches.probe(mx, backward, compute, phases.COMPUTE, leave=ops.BACKWARD)

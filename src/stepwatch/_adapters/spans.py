@@ -27,4 +27,4 @@ COMPILE = names.automatic(phases.COMPILE, names.COMPILE, names.COMPILE | names.D
 CHECKPOINT = names.automatic(phases.CHECKPOINT, names.CHECKPOINT, _OPAQUE | _MODEL)
 VALIDATION = names.automatic(phases.VALIDATION, names.VALIDATION, names.VALIDATION)
 MARK_IN_LOOP = names.automatic(None, 0, _OPAQUE | _MODEL | names.OPTIMIZER)
-LOAD = names.automatic("load", names.DATA, names.DATA)  # a loader worker making one batch
+LOAD = names.automatic(phases.LOAD, names.DATA, names.DATA)

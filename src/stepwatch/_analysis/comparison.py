@@ -10,16 +10,15 @@ from statistics import fmean
 import numpy as np
 
 from stepwatch._analysis import differences
-from stepwatch._analysis.intervals import t_quantile
+from stepwatch._analysis.data import SCHEMA, Data
+from stepwatch._analysis.intervals import LEAST_ERROR, t_quantile
 from stepwatch._analysis.pace import OCCASIONAL, Pace, error_of_sum
 from stepwatch._analysis.process import phase_order
-from stepwatch._analysis.summary import SCHEMA, Data
 
 # Until repeats show how much runs differ, they are taken to differ by this much at least,
 # and that belief counts for as much as so many repeats.
 _RUN_NOISE, _RUN_NOISE_WEIGHT = 0.015, 4
 _BRIEF_NOISE = 0.06  # more for a second on the CPU, which may all fall into a slow spell
-_LEAST_ERROR = 0.005
 _UNSEEN = 1.10  # "no difference" means that a change of this size would have shown
 _SAME = 1.02
 
@@ -110,7 +109,7 @@ def _cost(pace: Pace, unit: str, counts: list[str]) -> _Cost:
 def _paired(a: list[_Cost], b: list[_Cost]) -> tuple[float, float]:
     logs = [other.log - one.log for one, other in zip(a, b, strict=True)]
     within = fmean(cost.error**2 for cost in (*a, *b)) * 2
-    variance = max(float(np.var(logs, ddof=1)), within) / len(logs) + _LEAST_ERROR**2
+    variance = max(float(np.var(logs, ddof=1)), within) / len(logs) + LEAST_ERROR**2
     return fmean(logs), t_quantile(len(logs) - 1) * math.sqrt(variance)
 
 
@@ -121,7 +120,7 @@ def _unpaired(a: list[_Cost], b: list[_Cost]) -> tuple[float, float]:
     freedom = len(both) - 2 + _RUN_NOISE_WEIGHT
     variance = (squares + _RUN_NOISE_WEIGHT * expected) / freedom * (1 / len(a) + 1 / len(b))
     centre = fmean(cost.log for cost in b) - fmean(cost.log for cost in a)
-    return centre, t_quantile(freedom) * math.sqrt(variance + _LEAST_ERROR**2)
+    return centre, t_quantile(freedom) * math.sqrt(variance + LEAST_ERROR**2)
 
 
 def _phases(a: list[_Cost], b: list[_Cost]) -> list[Data]:

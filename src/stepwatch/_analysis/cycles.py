@@ -12,8 +12,9 @@ from stepwatch._analysis.process import Process, Seconds, by_phase
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.tracks import Flags, Ints
 
-_APART = (phases.VALIDATION, phases.CHECKPOINT, phases.PAUSED, phases.COMPILE, phases.UNRECORDED)
-_STALL, _SHORTEST_STALL_S = 2.5, 0.005
+_APART = (*phases.NOT_TRAINING, phases.UNRECORDED)
+STALL = 2.5  # times the usual cycle
+_SHORTEST_STALL_S = 0.005
 _LOCAL = 64  # steps whose median is the usual time
 
 
@@ -77,7 +78,7 @@ class Cycles:
         # Next to a change of pace, the slower pace is the usual one.
         medians = np.maximum.reduce([medians, np.r_[medians[1:], 0], np.r_[0, medians[:-1]]])
         usual = medians[np.minimum(np.arange(count) // size, blocks - 1)]
-        stalled = (seconds > _STALL * usual) & (seconds - usual > _SHORTEST_STALL_S)
+        stalled = (seconds > STALL * usual) & (seconds - usual > _SHORTEST_STALL_S)
         rows = np.flatnonzero(stalled & self.process.steady)
         return Stalls(rows, (seconds - usual)[rows])
 

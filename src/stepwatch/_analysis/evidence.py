@@ -11,8 +11,6 @@ from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.tracks import Flags, Ints, Marks
 
-NOT_TRAINING = (phases.PAUSED, phases.VALIDATION, phases.CHECKPOINT, phases.COMPILE)
-
 
 @dataclass(frozen=True)
 class Evidence:
@@ -27,7 +25,7 @@ class Evidence:
     @classmethod
     def of(cls, timeline: Timeline) -> Evidence:
         def marks(op: int) -> Marks:
-            return timeline.marks(op, outside=NOT_TRAINING)
+            return timeline.marks(op, outside=phases.NOT_TRAINING)
 
         return cls(
             passes=marks(ops.PASS),

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from stepwatch._analysis import usage
 from stepwatch._analysis.indices import next_after
 from stepwatch._analysis.process import Process
-from stepwatch._analysis.timeline import aside, names_of
+from stepwatch._analysis.timeline import LOST, aside, names_of
 from stepwatch._runfile import ops, phases
 
 
@@ -21,7 +22,7 @@ def compiles(process: Process, since: int = 0) -> list[dict[str, Any]]:
     spent = timeline.time[np.minimum(ends, timeline.last)] - timeline.time[marks.index]
     found = [
         {
-            "name": names.get(subject, ("(name lost)",))[0],
+            "name": names.get(subject, LOST)[0],
             "count": int(marks.value[marks.subject == subject].sum()),
             "time_s": int(spent[marks.subject == subject].sum()) / 1e9,
         }
@@ -43,16 +44,13 @@ def device(process: Process) -> dict[str, Any] | None:
     noted = process.file.merged("device")
     if not noted:
         return None
-    memory, (times, use) = (
+    memory, use = (
         aside(process.file, ops.DEVICE_MEMORY)[1],
-        aside(process.file, ops.DEVICE_USE),
+        usage.in_loop(process, ops.DEVICE_USE)[1],
     )
-    if process.loop:
-        start, end = process.timeline.time[list(process.loop)]
-        use = use.where((start <= times) & (times <= end))
     return {
         "name": str(noted.get("name")),
         "exact": bool(noted.get("exact")),
         "peak_memory_bytes": int(memory.value.max()) if len(memory) else None,
-        "utilisation": float(use.value.mean()) / 100 if len(use) else None,
+        "utilisation": float(use.mean()) / 100 if len(use) else None,
     }

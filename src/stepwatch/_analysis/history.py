@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from stepwatch._analysis import stalls
+from stepwatch._analysis.cycles import STALL
 from stepwatch._analysis.epochs import declared_epochs
 from stepwatch._analysis.process import Process, Seconds, by_phase
 from stepwatch._runfile import phases
@@ -18,7 +19,7 @@ RECENT_STEPS = 4096
 _RECENT_EVENTS = 256
 _RECENT_EPOCHS = 64
 _LOCAL = 7  # a step is judged against the median of this many before it
-_STALL, _AT_AN_EPOCHS_EDGE = 2.5, 1.5
+_AT_AN_EPOCHS_EDGE = 1.5  # a stall is expected there, so less counts as one
 _RECURRING = (phases.VALIDATION, phases.CHECKPOINT)
 _NOT_RECURRING = (phases.COMPILE, phases.PAUSED, phases.UNRECORDED)
 
@@ -138,7 +139,7 @@ class History:
         local = np.sort(sliding_window_view(before[-count - _LOCAL :], _LOCAL)[:count])
         usual = local[:, _LOCAL // 2]
         opens, closes = np.isin(np.arange(count), edges), np.isin(np.arange(count), edges - 1)
-        stalled = cycle > usual * np.where(opens | closes, _AT_AN_EPOCHS_EDGE, _STALL)
+        stalled = cycle > usual * np.where(opens | closes, _AT_AN_EPOCHS_EDGE, STALL)
         excess: Seconds = np.where(stalled, cycle - usual, 0.0) * fused[:count].astype(float)
         kinds = {"epoch start": opens, "epoch end": closes & ~opens, "stall": ~opens & ~closes}
         for kind, own in kinds.items():

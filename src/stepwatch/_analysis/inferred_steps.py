@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from stepwatch._analysis import rounds
-from stepwatch._analysis.evidence import NOT_TRAINING, Evidence
+from stepwatch._analysis.evidence import Evidence
 from stepwatch._analysis.indices import (
     NEVER,
     any_between,
@@ -23,8 +23,6 @@ from stepwatch._analysis.steps import Steps
 from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.tracks import Flags, Ints, Marks
-
-_SAME_STEP_NS = 100_000_000  # an iterator that is made earlier than this is not part of a step
 
 
 def inferred_steps(timeline: Timeline, seen: Evidence) -> Steps:
@@ -120,7 +118,7 @@ def _fetch_starts(timeline: Timeline, seen: Evidence, batches: Marks) -> Ints:
     _, known, opening = np.intersect1d(numbers, seen.passes.subject, return_indices=True)
     first, opened = first[known], seen.passes.index[opening]
     idle = timeline.time_in(~timeline.inside(phases.DATA), opened, start[first])
-    start[first] = np.where(idle < _SAME_STEP_NS, opened, start[first])
+    start[first] = np.where(idle < ops.SAME_STEP_NS, opened, start[first])
     return start
 
 
@@ -135,7 +133,10 @@ def _first_start(timeline: Timeline, seen: Evidence, last_work: Ints) -> int:
     for began, ended in reversed(
         list(zip(*timeline.stretches(timeline.inside(phases.COMPILE)), strict=True))
     ):
-        if 0 <= start - ended <= 2 and timeline.time[start] - timeline.time[ended] < _SAME_STEP_NS:
+        if (
+            0 <= start - ended <= 2
+            and timeline.time[start] - timeline.time[ended] < ops.SAME_STEP_NS
+        ):
             start = int(began)
     return start
 
@@ -168,7 +169,7 @@ def _sizes(sizes: Ints, owner: Ints, opens_pass: Flags) -> Ints:
 
 def _sizes_of_feeds(timeline: Timeline, seen: Evidence, last_work: Ints) -> Ints:
     """What was fed up to a step's first update: further optimizers see the same samples."""
-    fed, steps = timeline.marks(ops.SAMPLES, outside=NOT_TRAINING), len(last_work)
+    fed, steps = timeline.marks(ops.SAMPLES, outside=phases.NOT_TRAINING), len(last_work)
     owner = np.searchsorted(last_work, fed.index)
     first_update = next_after(seen.updates.index, np.append(-1, last_work))
     counts = (owner < steps) & (fed.index < first_update[owner])

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+LEAST_ERROR = 0.005  # code at another address runs this much faster or slower, in every round
 _RESAMPLES = 400
 _MOST_POINTS = 2000
 

@@ -15,7 +15,7 @@ import numpy as np
 from stepwatch._analysis.indices import covered
 from stepwatch._analysis.process import Process, training_track
 from stepwatch._analysis.timeline import Timeline, aside
-from stepwatch._runfile import ops
+from stepwatch._runfile import ops, phases
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.tracks import Flags, Ints
 
@@ -87,7 +87,7 @@ def in_workers(workers: list[ProcessFile], *, slow_only: bool = False) -> list[S
     for file in workers:
         track = training_track(file)
         timeline = Timeline(file, track)
-        starts, ends = timeline.stretches(timeline.inside("load"))
+        starts, ends = timeline.stretches(timeline.inside(phases.LOAD))
         spent = timeline.time[ends] - timeline.time[starts]
         chosen = spent >= (2 * np.median(spent) if slow_only and len(spent) else 0)
         found.append(Samples.of(file, timeline, track).within(starts[chosen], ends[chosen]))

@@ -10,10 +10,12 @@ import numpy as np
 
 from stepwatch._analysis import status
 from stepwatch._analysis.attempts import start_order
+from stepwatch._analysis.data import Data
+from stepwatch._analysis.figures import live_figures
 from stepwatch._analysis.history import History
 from stepwatch._analysis.process import Process
-from stepwatch._analysis.progress import Data, live_figures, progress_of
-from stepwatch._analysis.standing import standing_of, with_culprit
+from stepwatch._analysis.progress import progress_of
+from stepwatch._analysis.standing import STILL_S, standing_of, still_s, with_culprit
 from stepwatch._analysis.timeline import aside
 from stepwatch._runfile import folders, ops
 from stepwatch._runfile.chunks import NewerVersionError
@@ -21,7 +23,6 @@ from stepwatch._runfile.follower import Follower
 from stepwatch._runfile.format import RunFileError
 from stepwatch._runfile.reader import ProcessFile
 
-_STILL_S = 2.0
 _UNSETTLED_ROWS = 3
 _CONTEXT_ROWS = 24  # settled steps that stay in the window, for the inference of later ones
 _DEVICE_PATIENCE_NS = 10 * 10**9
@@ -93,10 +94,9 @@ class LiveRun:
 
     def _among_peers(self, chosen: _Followed, state: str, progress: Data) -> tuple[str, Data]:
         """The other ranks are read only while this one doesn't move."""
-        own = standing_of(chosen.process, chosen.history)
-        if own.status == "finished" or (
-            own.status == "running" and own.still_s < _STILL_S and not own.hang
-        ):
+        own = status.own_status(chosen.file)
+        moves = still_s(chosen.process) < STILL_S and not progress["hang"]
+        if own == "finished" or (own == "running" and moves):
             return state, progress
         latest = {chosen.file.rank: chosen}
         for peer in sorted(self._read_peers(chosen), key=lambda one: start_order(one.file)):

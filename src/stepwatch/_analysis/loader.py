@@ -55,9 +55,8 @@ def training_workers(process: Process, workers: list[ProcessFile]) -> list[Proce
 
 def waiting_nodes(process: Process) -> Flags:
     """Training's `data`, with the phases that the user has marked inside it."""
-    apart = (phases.VALIDATION, phases.CHECKPOINT, phases.PAUSED, phases.COMPILE)
     return process.timeline.nodes_where(
-        lambda path: phases.DATA in path and not any(name in apart for name in path)
+        lambda path: phases.DATA in path and not any(name in phases.NOT_TRAINING for name in path)
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch._analysis.steps import Steps
-from stepwatch._analysis.timeline import Timeline, aside, names_of
+from stepwatch._analysis.timeline import LOST, Timeline, aside, names_of
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.tracks import Ints
@@ -39,7 +39,7 @@ def logged_series(file: ProcessFile, timeline: Timeline, steps: Steps) -> list[S
         for subject in np.unique(subjects[in_mode]).tolist():
             own = in_mode & (subjects == subject)
             sized = weight[own] if (weight[own] > 0).all() else np.ones(own.sum())
-            name = names.get(subject, ("(name lost)",))[0]
+            name = names.get(subject, LOST)[0]
             found.append(Series(mode, name, position[own], values[own].view(np.float64), sized))
     return found
 

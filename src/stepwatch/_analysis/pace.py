@@ -10,10 +10,10 @@ from stepwatch._analysis import usage
 from stepwatch._analysis.intervals import Floats, bootstrap_error
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.warmup import FEWEST_STEADY_STEPS
 from stepwatch._runfile import ops, phases
 
 OCCASIONAL = (phases.COMPILE, phases.VALIDATION, phases.CHECKPOINT)
-FEWEST_STEPS = 5
 _PARTS = 5
 _LONE_ERROR = 0.2  # of something that happened once
 
@@ -43,7 +43,7 @@ class Pace:
 def pace_of(run: Run) -> Pace | None:
     """None if there are too few steady steps."""
     process = run.first
-    if process is None or process.steps.fused[process.steady].sum() < FEWEST_STEPS:
+    if process is None or process.steps.fused[process.steady].sum() < FEWEST_STEADY_STEPS:
         return None
     cycles, timeline, steady = run.cycles, process.timeline, process.steady
     spent = {name: cycles.seconds_in(timeline.booked_to(name))[steady] for name in cycles.phases}

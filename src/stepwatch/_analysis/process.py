@@ -13,18 +13,18 @@ from stepwatch._analysis.epochs import declared_epochs, passes_as_epochs
 from stepwatch._analysis.indices import first_of_each, last_before
 from stepwatch._analysis.inferred_steps import inferred_steps
 from stepwatch._analysis.steps import declared_steps
-from stepwatch._analysis.timeline import AUTOMATIC, Stack, Timeline
+from stepwatch._analysis.timeline import Stack, Timeline
 from stepwatch._analysis.validation import book_validation
 from stepwatch._analysis.warmup import warmup_steps
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile import ops, phases
+from stepwatch._runfile.format import AUTOMATIC
 from stepwatch._runfile.phases import Path
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.tracks import Flags, Ints
 
 Seconds = NDArray[np.float64]
 
-_NOT_IN_A_STEP = (phases.VALIDATION, phases.CHECKPOINT, phases.PAUSED, phases.COMPILE)
 _UNCLAIMED = (phases.STARTUP, phases.SHUTDOWN, phases.OTHER)
 
 
@@ -112,8 +112,8 @@ class Process:
         """Moving the model to its device before the loop is start-up, not transfer."""
 
         def change(stack: Stack) -> Stack:
-            kept = tuple(n for n in stack if n[1] != AUTOMATIC or n[0] in _NOT_IN_A_STEP)
-            if kept and any(text in _NOT_IN_A_STEP for text, _ in kept):
+            kept = tuple(n for n in stack if n[1] != AUTOMATIC or n[0] in phases.NOT_TRAINING)
+            if kept and any(text in phases.NOT_TRAINING for text, _ in kept):
                 return stack
             return kept or ((phase, AUTOMATIC),)
 
@@ -142,7 +142,7 @@ class Process:
     def row_s(self) -> Seconds:
         """Each row's time, without the validation, checkpoints, pauses and compiling within it."""
         timeline, steps = self.timeline, self.steps
-        apart = timeline.time_in(timeline.booked_to(*_NOT_IN_A_STEP), steps.start, steps.end)
+        apart = timeline.time_in(timeline.booked_to(*phases.NOT_TRAINING), steps.start, steps.end)
         return (timeline.time[steps.end] - timeline.time[steps.start] - apart) / 1e9
 
     @cached_property

@@ -6,21 +6,16 @@ import os
 import time
 from typing import Any
 
-import numpy as np
-
 from stepwatch._analysis import eta, stalls
-from stepwatch._analysis.history import EpochTally, History
+from stepwatch._analysis.data import Data
+from stepwatch._analysis.history import History
 from stepwatch._analysis.plan import position_of
 from stepwatch._analysis.process import Process
-from stepwatch._analysis.timeline import aside
-from stepwatch._runfile import ops, phases
+from stepwatch._runfile import phases
 from stepwatch._runfile.format import HANG_AFTER_S
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.writer import host_name
 
-Data = dict[str, Any]
-
-_FOR_THE_RATE = 50  # steps
 _HEARTBEAT_S = 2.0
 
 
@@ -63,7 +58,7 @@ def progress_of(process: Process, history: History, status: str | None) -> Data:
         "step_in_epoch": position.in_epoch,
         "steps_per_epoch": position.epoch_length,
         "phase": phase if unfinished else None,
-        "where": where(stack) if unfinished else None,
+        "where": _where(stack) if unfinished else None,
         "hang": _hang(process, history, plan, position.left, stack) if running else None,
         "culprit": None,
     }
@@ -84,7 +79,7 @@ def final_progress(process: Process | None, status: str | None) -> Data:
     return progress
 
 
-def where(stack: list[Any]) -> str | None:
+def _where(stack: list[Any]) -> str | None:
     """The user's own innermost line."""
     own = [f"{os.path.basename(file)}:{line}" for file, line, _, is_own in stack if is_own]
     return own[-1] if own else None
@@ -107,42 +102,3 @@ def _hang(
         "usual_s": hang.usual_s,
         "stack": [{"file": file, "line": line, "function": name} for file, line, name, _ in stack],
     }
-
-
-def live_figures(process: Process, history: History) -> Data:
-    """What a live view shows besides the progress."""
-    file = process.file
-    recent = eta.steady(history, history.step_s)[-_FOR_THE_RATE:]
-    sizes = history.sizes[-_FOR_THE_RATE:]
-    rate = len(recent) / float(recent.sum()) if recent.sum() else None
-    return {
-        "elapsed_s": (file.until - file.meta["start"]) / 1e9,
-        "steps_per_s": rate,
-        "samples_per_s": rate * float(sizes.mean()) if rate and (sizes >= 0).all() else None,
-        "unit": str(plan_of(file).get("unit", "samples")),
-        "metrics": history.latest,
-        "loop_time_s": {p: s for p, s in history.spent.items() if p != phases.SHUTDOWN},
-        "recent_step_s": history.step_s[-60:].tolist(),
-        "epochs_closed": history.epochs_closed,
-        "closed_epochs": [_epoch(tally, file, history) for tally in history.closed],
-        **_usage(file),
-    }
-
-
-def _epoch(tally: EpochTally, file: ProcessFile, history: History) -> Data:
-    means: Data = {}
-    for (mode, name), (total, weight) in tally.sums.items():
-        means.setdefault(mode, {})[name] = total / weight
-    return {
-        "number": tally.number,
-        "batch_s": tally.step_s / tally.steps if tally.steps else None,
-        "elapsed_s": ((tally.ended or 0) - file.meta["start"]) / 1e9,
-        "metrics": dict(sorted(means.items())),
-    }
-
-
-def _usage(file: ProcessFile) -> Data:
-    (times, cpu), memory = aside(file, ops.CPU_TIME), aside(file, ops.MEMORY)[1]
-    times, used = times[-5:], cpu.value[-5:]
-    cores = float(np.ptp(used) * 1e6 / np.ptp(times)) if len(times) and np.ptp(times) else None
-    return {"cores": cores, "memory_bytes": int(memory.value[-1]) << 20 if len(memory) else None}

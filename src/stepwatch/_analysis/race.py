@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from stepwatch._analysis.intervals import t_quantile
-from stepwatch._analysis.summary import SCHEMA, Data
+from stepwatch._analysis.data import SCHEMA, Data
+from stepwatch._analysis.intervals import LEAST_ERROR, t_quantile
 from stepwatch._units import duration, percent
 
-_LEAST_ERROR = 0.005  # code at another address runs this much faster or slower, in every round
 _ALPHA = 0.03  # below the promised 5%, since turns are neither independent nor normal
 _TOO_WIDE = 1.25
 _AS_GOOD = 1.05
@@ -48,7 +47,7 @@ def ratio_of(laps: Laps, best: Laps, alpha: float) -> tuple[float, list[float]]:
     own, other = (
         np.divide(one.seconds, one.batches)[:rounds] / one.batch_s for one in (laps, best)
     )
-    error = math.hypot(float(np.std(own - other, ddof=1)) / rounds**0.5, _LEAST_ERROR)
+    error = math.hypot(float(np.std(own - other, ddof=1)) / rounds**0.5, LEAST_ERROR)
     ratio, reach = laps.batch_s / best.batch_s, math.exp(t_quantile(rounds - 1, alpha) * error)
     return ratio, [ratio / reach, ratio * reach]
 

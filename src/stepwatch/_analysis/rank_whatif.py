@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 
+from stepwatch._analysis.prediction import NOISE, Change, Prediction
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.whatif import Change, Prediction
-
-_NOISE = 0.03
 
 
 def without_straggler(run: Run) -> Prediction:
     loop_s, straggler = run.loop_s or 0.0, run.straggler
     seconds = max(0.0, loop_s - (straggler.cost_s if straggler else 0.0))
-    reach = _NOISE * seconds + (straggler.error_s if straggler else 0.0)
+    reach = NOISE * seconds + (straggler.error_s if straggler else 0.0)
     return Prediction(loop_s, seconds, max(0.0, seconds - reach), seconds + reach)
 
 
@@ -21,7 +19,7 @@ def predict(run: Run, change: Change, fixes_straggler: bool) -> Prediction:
     straggler, waits = run.straggler, run.waits
     if fixes_straggler and change == Change():
         return without_straggler(run)
-    if straggler is None or waits is None or straggler.cost_s < _NOISE * (run.loop_s or 0.0):
+    if straggler is None or waits is None or straggler.cost_s < NOISE * (run.loop_s or 0.0):
         return run.replay.predict(change)
     if not fixes_straggler:
         predicted = run.of_rank(straggler.ranks[0]).replay.predict(change)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwatch._analysis.evidence import NOT_TRAINING
 from stepwatch._analysis.indices import first_of_each
 from stepwatch._analysis.steps import Steps
-from stepwatch._analysis.timeline import AUTOMATIC, Timeline
+from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import phases
+from stepwatch._runfile.format import AUTOMATIC
 from stepwatch._runfile.tracks import Flags, Ints, Marks
 
 
@@ -35,7 +35,7 @@ def optimizer_phase_ends(timeline: Timeline) -> Ints:
     by_hand = np.array(
         [
             any(text == phases.OPTIMIZER and kind != AUTOMATIC for text, kind in stack)
-            and not any(text in NOT_TRAINING for text, _ in stack[:1])
+            and not any(text in phases.NOT_TRAINING for text, _ in stack[:1])
             for stack in timeline.stacks
         ]
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -42,34 +42,37 @@ class Run:
         self.ranks = {only[1].file.rank: only[1]} if only else roster.ranks
         first = min(self.ranks.values(), key=lambda rank: not rank.steps, default=None)
         self.first = roster.process_of(first) if first else None
-        self.status = self.attempt.status
-        self.notes = [*files.problems, *roster.notes()]
-        self._note_what_is_missing()
 
     def of_rank(self, number: int) -> Run:
         """As if the run had this rank alone."""
+        if list(self.ranks) == [number]:
+            return self
         return Run(self._files, (self._roster, self.ranks[number]))
 
-    def _note_what_is_missing(self) -> None:
+    @cached_property
+    def status(self) -> str | None:
+        return self.attempt.status
+
+    @cached_property
+    def notes(self) -> list[str]:
+        found = (*self._files.problems, *self._roster.notes(), *self._what_is_missing())
+        return list(dict.fromkeys(found))
+
+    def _what_is_missing(self) -> Iterator[str]:
         for file in (*self.attempt.files, *(worker for worker, _ in self._roster.workers())):
-            self.notes += file.problems
-            self.notes += [str(note.get("message")) for note in file.notes.get("warning", [])]
+            yield from file.problems
+            yield from (str(note.get("message")) for note in file.notes.get("warning", []))
         if (groups := self.noted("given").get("data_parallel")) and self._roster.size % groups:
-            self.notes.append(
-                f"the data-parallel size {groups} is ignored: it doesn't divide "
-                f"{counted(self._roster.size, 'rank')}"
-            )
+            ranks = counted(self._roster.size, "rank")
+            yield f"the data-parallel size {groups} is ignored: it doesn't divide {ranks}"
         if lost := self.time_s.get(phases.UNRECORDED):
-            self.notes.append(
-                f"{duration(lost)} are unrecorded: the counts leave out the steps of that time"
-            )
+            yield f"{duration(lost)} are unrecorded: the counts leave out the steps of that time"
         if self.status in ("finished", "failed") and not all(p.ended for p in self.ranks.values()):
-            self.notes.append("the recording stops before the job did: later time is left out")
+            yield "the recording stops before the job did: later time is left out"
         if not all(rank.learning_seen for rank in self.ranks.values()):
-            self.notes.append("no backward pass or optimizer was seen: each batch counts as a step")
+            yield "no backward pass or optimizer was seen: each batch counts as a step"
         if most := self.noted("stopped").get("max_steps"):
-            self.notes.append(f"--max-steps ended the script after {counted(most, 'step')}")
-        self.notes = list(dict.fromkeys(self.notes))
+            yield f"--max-steps ended the script after {counted(most, 'step')}"
 
     def noted(self, kind: str) -> dict[str, Any]:
         """What the launcher and the first rank noted; the launcher's word wins."""

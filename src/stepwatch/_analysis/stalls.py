@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.evidence import NOT_TRAINING
 from stepwatch._analysis.indices import last_before, merge
 from stepwatch._analysis.process import Process
 from stepwatch._runfile import ops, phases
@@ -33,7 +32,7 @@ class Hang:
 
 def _training(process: Process) -> Ints:
     kinds = (ops.STEP_BATCH,) if process.declared else (ops.BACKWARD, ops.UPDATE)
-    marks = merge(*(process.timeline.marks(op, outside=NOT_TRAINING).index for op in kinds))
+    marks = merge(*(process.timeline.marks(op, outside=phases.NOT_TRAINING).index for op in kinds))
     return marks if len(marks) else process.steps.end
 
 

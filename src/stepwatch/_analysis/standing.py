@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwatch._analysis import status
+from stepwatch._analysis.data import Data
 from stepwatch._analysis.history import History
 from stepwatch._analysis.process import Process, phase_order
-from stepwatch._analysis.progress import Data, progress_of
+from stepwatch._analysis.progress import progress_of
 from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import phases
 
 _MAY_WAIT = (phases.SYNC, *phases.MODEL_WORK)
-_STILL_S = 2.0
+STILL_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,14 @@ class Standing:
     lost_a_peer: bool = False
 
 
+def still_s(process: Process) -> float:
+    """Since its last record."""
+    times = process.timeline.host_time
+    return int(times[-1] - times[-2]) / 1e9
+
+
 def standing_of(process: Process, history: History | None = None) -> Standing:
-    file, timeline = process.file, process.timeline
+    file = process.file
     state, host = status.own_status(file), file.meta.get("host")
     if state == "finished":
         return Standing(file.rank, host, state)
@@ -48,7 +55,7 @@ def standing_of(process: Process, history: History | None = None) -> Standing:
         step=now["step"],
         phase=phase,
         where=end.get("where") or now["where"],
-        still_s=int(timeline.host_time[-1] - timeline.host_time[-2]) / 1e9,
+        still_s=still_s(process),
         hang=now["hang"],
         error=end.get("error"),
         lost_a_peer=bool(file.merged("process").get("lost_a_peer")),
@@ -81,7 +88,7 @@ def with_culprit(progress: Data, ranks: Sequence[Standing]) -> Data:
 
 
 def _is_stuck(one: Standing) -> bool:
-    return one.status == "running" or (one.status == "killed" and one.still_s >= _STILL_S)
+    return one.status == "running" or (one.status == "killed" and one.still_s >= STILL_S)
 
 
 def _waits(one: Standing) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.evidence import NOT_TRAINING
 from stepwatch._analysis.indices import NEVER, last_before, merge, next_after
 from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile import ops, phases
@@ -36,7 +35,7 @@ class Steps:
 
 def declared_steps(timeline: Timeline, ended: bool) -> Steps | None:
     """The steps that a trainer declared, or else those marked by hand."""
-    batches = timeline.marks(ops.STEP_BATCH, outside=NOT_TRAINING)
+    batches = timeline.marks(ops.STEP_BATCH, outside=phases.NOT_TRAINING)
     if not len(batches):
         return None
     who = batches.subject.max()

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from stepwatch._analysis import attempts, blame, extras, metrics, usage
+from stepwatch._analysis.data import SCHEMA, Data
 from stepwatch._analysis.process import Process, by_phase, phase_order
 from stepwatch._analysis.rank import Rank
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.training import mean_step
 from stepwatch._runfile import phases
 from stepwatch._runfile.phases import Path
-
-SCHEMA = 1
-
-Data = dict[str, Any]
 
 
 def summarize(run: Run) -> Data:

@@ -9,6 +9,7 @@ import numpy as np
 from stepwatch._analysis import indices
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile import ops, phases
+from stepwatch._runfile.format import AUTOMATIC
 from stepwatch._runfile.phases import Path
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.tracks import NO_MARKS, UNRECORDED, Flags, Ints, Marks
@@ -16,8 +17,7 @@ from stepwatch._runfile.tracks import NO_MARKS, UNRECORDED, Flags, Ints, Marks
 Name = tuple[str, str]  # its text, and who used it
 Stack = tuple[Name, ...]
 
-AUTOMATIC = "automatic"
-_LOST: Name = ("(name lost)", AUTOMATIC)
+LOST: Name = ("(name lost)", AUTOMATIC)
 _BLOCK = 1 << 20  # records at a time, to keep temporary arrays small
 
 
@@ -150,9 +150,9 @@ class Timeline:
         for parent, name in file.merged("tree").get("nodes", [])[1 : fmt.MAX_NODES + 1]:
             if len(stacks[parent]) > fmt.MAX_DEPTH:
                 raise fmt.RunFileError(f"{file.path} nests phases more than {fmt.MAX_DEPTH} deep")
-            stacks.append((*stacks[parent], names.get(name, _LOST)))
+            stacks.append((*stacks[parent], names.get(name, LOST)))
         known = [self._node_of(stack) for stack in stacks]
-        nodes = np.full(UNRECORDED + 1, self._node_of((_LOST,)), np.uint16)
+        nodes = np.full(UNRECORDED + 1, self._node_of((LOST,)), np.uint16)
         nodes[: len(known)] = known
         nodes[UNRECORDED] = self._node_of(((phases.UNRECORDED, ""),))
         return nodes
@@ -161,7 +161,7 @@ class Timeline:
         noticed, leaks = aside(file, ops.LEAK)
         names = names_of(file)
         for subject in np.unique(leaks.subject[leaks.subject >> 16 == track]).tolist():
-            leaked = names.get(subject & 0xFFFF, _LOST)
+            leaked = names.get(subject & 0xFFFF, LOST)
             self._drop(leaked, noticed[leaks.subject == subject])
 
     def _drop(self, leaked: Name, noticed: Ints) -> None:

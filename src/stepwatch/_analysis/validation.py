@@ -20,8 +20,9 @@ from stepwatch._analysis.indices import (
     merge,
     next_after,
 )
-from stepwatch._analysis.timeline import AUTOMATIC, Stack, Timeline
+from stepwatch._analysis.timeline import Stack, Timeline
 from stepwatch._runfile import ops, phases
+from stepwatch._runfile.format import AUTOMATIC
 from stepwatch._runfile.tracks import Flags, Ints
 
 

@@ -51,8 +51,7 @@ def rounds_of(process: Process) -> Rounds:
     count = int(np.append(process.whole, False).argmin()) - 1
     stride = 1 << max(0, (count - 1) // _MOST_ROWS).bit_length()
     rows = sampled(max(count, 0), stride)
-    occasional = (phases.VALIDATION, phases.CHECKPOINT, phases.COMPILE, phases.PAUSED)
-    apart = cycles.seconds_in(timeline.booked_to(*occasional)) > 0
+    apart = cycles.seconds_in(timeline.booked_to(*phases.NOT_TRAINING)) > 0
     # The others notice at their next round of the optimizers.
     reach = -(-len(apart) // max(1, process.updates or len(apart)))
     apart = np.convolve(apart, np.ones(min(reach, _BLOCK) + 1))[: len(apart)] > 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+FEWEST_STEADY_STEPS = 5  # for a verdict, a prediction or a comparison
 _WINDOW = 2000  # warm-up is judged against the start of the run, not against a later pace
 _SLOW = 1.5
 

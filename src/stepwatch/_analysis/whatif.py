@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,47 +10,18 @@ import numpy as np
 from stepwatch._analysis import loader, queue, usage
 from stepwatch._analysis.cycles import Cycles
 from stepwatch._analysis.loader import Making
+from stepwatch._analysis.prediction import NOISE, Change, Prediction
 from stepwatch._analysis.process import Seconds
+from stepwatch._analysis.worker_starts import WorkerStarts
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.reader import ProcessFile
 
 # For a run that had no workers to show them. Measured with PyTorch on a two-core Linux machine.
 _HAND_OVER_S = 0.0025
 _GIL_HAND_OVER_S = 0.02  # the worker's sending thread waits out several switch intervals
-_FORK_S, _FORK_S_PER_GB, _STOP_S = 0.007, 0.008, 0.005
 
 _MOST_PASSES, _MOST_STEPS = 8, 1600  # that are replayed; the rest is taken to be alike
 _MOST_MISFIT = 0.25
-_NOISE = 0.03
-
-
-@dataclass(frozen=True)
-class Change:
-    workers: int | None = None
-    faster: Mapping[str, float] = field(default_factory=dict)
-    persistent: bool = False
-
-
-@dataclass(frozen=True)
-class Prediction:
-    loop_s: float
-    seconds: float
-    low: float
-    high: float
-    bound: str | None = None  # why `seconds` is only the best case
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "loop_s": self.loop_s,
-            "predicted_loop_s": self.seconds,
-            "predicted_range_s": [self.low, self.high],
-            "speedup": self.speedup,
-            "bound": self.bound,
-        }
-
-    @property
-    def speedup(self) -> float:
-        return self.loop_s / max(self.seconds, 1e-9)
 
 
 class Replay:
@@ -72,7 +41,9 @@ class Replay:
         self._rest = cycles.seconds_in(~self._waiting)
         self._hidden = np.append(np.maximum(loader.host_waits(process) - self._waits, 0)[1:], 0)
         self._firsts = np.flatnonzero(np.append(True, cycles.opens_pass[1:]))
-        self._setup_costs = _SetupCosts(cycles, settings, self._wait_s - float(self._waits.sum()))
+        self._worker_starts = WorkerStarts(
+            cycles, settings, self._wait_s - float(self._waits.sum())
+        )
         self.making = self._making(workers)
         self._trainer_cores, self._undelayed = self._use_of_cores()
         self._as_recorded = self._seconds(Change(), self.making) if self.making else self._loop_s
@@ -120,12 +91,12 @@ class Replay:
             seconds = float(self._rest_after(change).sum()) + self._least_wait(change, why)
             if why:
                 return Prediction(loop_s, seconds, seconds, max(seconds, self._most(change)), why)
-            return Prediction(loop_s, seconds, seconds * (1 - _NOISE), seconds * (1 + _NOISE))
+            return Prediction(loop_s, seconds, seconds * (1 - NOISE), seconds * (1 + NOISE))
         scale = loop_s / max(self._as_recorded, 1e-9)
         seconds, *others = (
             scale * self._seconds(change, self.making, luck) for luck in (1, 0.5, 2)
         )
-        margin = _NOISE + self._misfit / 2
+        margin = NOISE + self._misfit / 2
         low, high = min(seconds, *others) * (1 - margin), max(seconds, *others) * (1 + margin)
         return Prediction(loop_s, seconds, low, high)
 
@@ -193,7 +164,7 @@ class Replay:
         rest, hidden = rest * self._undelayed, hidden * self._undelayed
         seconds = making.seconds / self._data_factor(change)
         if not workers:
-            ends = 0.0 if self.workers else self._setup_costs.ends_s / self._data_factor(change)
+            ends = 0.0 if self.workers else self._worker_starts.ends_s / self._data_factor(change)
             return float(rest.sum() + np.maximum(seconds - np.roll(hidden, 1), 0).sum()) + ends
         luck = luck**0.3 if workers == self.workers else luck
         setup = self._setup(workers, making, luck)
@@ -204,7 +175,7 @@ class Replay:
             if change.persistent or self._settings.get("persistent_workers")
             else len(self._firsts)
         )
-        starting = starts * luck * self._setup_costs.of(workers, making, self.cores)
+        starting = starts * luck * self._worker_starts.of(workers, making, self.cores)
         return float(rest.sum()) + starting + self._lost(setup, seconds, rest, hidden)
 
     def _setup(self, workers: int, making: Making, luck: float) -> queue.Setup:
@@ -237,24 +208,3 @@ class Replay:
             first_waits.append(first_wait)
             lost, steps = lost + later, steps + rows.stop - rows.start - 1
         return float(np.mean(first_waits)) * passes + lost / max(steps, 1) * (len(rest) - passes)
-
-
-class _SetupCosts:
-    """Starting workers for a pass, and stopping them after it."""
-
-    def __init__(self, cycles: Cycles, settings: dict[str, Any], ends_s: float) -> None:
-        process = cycles.process
-        self.ends_s = ends_s  # the waits that find a pass drained
-        self._each_end_s = ends_s / max(1, int(cycles.opens_pass.sum()))
-        self._recorded, self._forks = settings.get("num_workers"), settings.get("forks", True)
-        self._fork_s = _FORK_S + _FORK_S_PER_GB * usage.final_count(process.file, ops.MEMORY) / 1024
-        self._import_s = process.own_times.get((phases.STARTUP,), 0.0)
-
-    def of(self, workers: int, making: Making, cores: float) -> float:
-        def usual(count: int) -> float:
-            importing = 0.0 if self._forks else self._import_s * max(1.0, count / cores)
-            return (self._fork_s + _STOP_S) * (count + 1) + importing
-
-        if not self._recorded or making.start_s is None:
-            return usual(workers)
-        return (making.start_s + self._each_end_s) * usual(workers) / usual(self._recorded)

@@ -34,7 +34,8 @@ def compare(a: Any, b: Any) -> Comparison:
 
 
 def paces_of(side: Any, label: str, notes: list[str]) -> list[Pace]:
-    from stepwatch._analysis.pace import FEWEST_STEPS, pace_of
+    from stepwatch._analysis.pace import pace_of
+    from stepwatch._analysis.warmup import FEWEST_STEADY_STEPS
 
     paces = []
     for report in _reports(side):
@@ -44,7 +45,8 @@ def paces_of(side: Any, label: str, notes: list[str]) -> list[Pace]:
             if run.status != "finished":
                 notes.append(f"{label}'s run didn't finish: it is {run.status}")
         else:
-            notes.append(f"{label}'s run {run.name} has fewer than {FEWEST_STEPS} steady steps")
+            too_few = f"fewer than {FEWEST_STEADY_STEPS} steady steps"
+            notes.append(f"{label}'s run {run.name} has {too_few}")
     return paces
 
 

@@ -7,21 +7,10 @@ import os
 from collections.abc import Iterable, Iterator
 
 from stepwatch._analysis.run import Run
-from stepwatch._views.exports import perfetto, tables, trackers
+from stepwatch._views.exports import FILES, TRACKERS, find, trackers
 from stepwatch._views.exports.scalars import Scalars
 from stepwatch._views.files import replacing
 from stepwatch._views.wording import plain
-
-FILES = {
-    "perfetto": ("trace.json", perfetto.to_perfetto),
-    "csv": ("steps.csv", tables.to_csv),
-    "parquet": ("steps.parquet", tables.to_parquet),
-}
-TRACKERS: dict[str, type[trackers.Tracker]] = {
-    "tensorboard": trackers.TensorBoard,
-    "mlflow": trackers.MLflow,
-    "wandb": trackers.WeightsAndBiases,
-}
 
 
 def export(run: Run, to: str, path: str | os.PathLike[str] | None, steps: range | None) -> str:
@@ -30,10 +19,10 @@ def export(run: Run, to: str, path: str | os.PathLike[str] | None, steps: range 
     require_steps(run, steps)
     if to in TRACKERS:
         return to_tracker(run, (), to, path, steps)
-    name, write = FILES[to]
+    write, name = FILES[to]
     target = _target(run, path, name)
     with replacing(target) as draft:
-        write(run, draft, steps)
+        find(write)(run, draft, steps)
     return target
 
 
@@ -56,7 +45,7 @@ def to_tracker(
 ) -> str:
     """`later` are the states of a run that goes on."""
     folder, scalars = _target(run, path, to), Scalars(steps)
-    tracker = TRACKERS[to](folder, plain(run.name))
+    tracker: trackers.Tracker = find(TRACKERS[to])(folder, plain(run.name))
     with _whole_or_not_at_all(tracker):
         tracker.write(scalars.fresh(run))
     try:

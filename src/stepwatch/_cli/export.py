@@ -11,15 +11,17 @@ from stepwatch._api.report import load, reloaded
 from stepwatch._cli import output
 from stepwatch._recorder import faults
 from stepwatch._runfile import folders
+from stepwatch._views.exports import FILES, TRACKERS
 
-_KINDS = ["perfetto", "csv", "parquet", "tensorboard", "mlflow", "wandb"]
 _MOST_STEPS_IN_A_TRACE = 200_000  # of all ranks: some 100 MB of JSON
 
 
 @click.command()
 @click.argument("run", required=False)
 @click.argument("path", required=False)
-@click.option("--to", required=True, type=click.Choice(_KINDS), help="The tool or the format.")
+@click.option(
+    "--to", required=True, type=click.Choice([*FILES, *TRACKERS]), help="The tool or the format."
+)
 @click.option("--steps", metavar="FIRST:LAST", help="These steps alone.")
 @click.option("--follow", is_flag=True, help="Keep a tracker up to date until the run ends.")
 def export(run: str | None, path: str | None, to: str, steps: str | None, follow: bool) -> None:
@@ -27,7 +29,7 @@ def export(run: str | None, path: str | None, to: str, steps: str | None, follow
 
     RUN is a folder or a name. PATH defaults to one in the run's folder.
     """
-    from stepwatch._api.export import TRACKERS, to_tracker
+    from stepwatch._api.export import to_tracker
 
     if follow and to not in TRACKERS:
         raise click.UsageError(f"--follow works with {', '.join(TRACKERS)}")

@@ -24,7 +24,7 @@ class Form:
     html: str | None
 
     def show(self, result: Result | Report) -> None:
-        from stepwatch._views.terminal import encodable
+        from stepwatch._views.console import encodable
 
         if self.html is not None:
             with writing(self.html):

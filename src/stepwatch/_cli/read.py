@@ -26,7 +26,7 @@ def report(run: str | None, form: output.Form) -> None:
 @click.command("list")
 def list_runs() -> None:
     """List the runs, oldest first."""
-    from stepwatch._views import listing, terminal
+    from stepwatch._views import console, listing
 
     reports, unreadable = list[dict[str, object]](), []
     for folder in folders.all_runs():
@@ -35,6 +35,6 @@ def list_runs() -> None:
         except RunFileError as error:
             unreadable.append(str(error))
     if reports or unreadable:
-        terminal.write(listing.render(reports, unreadable), sys.stdout)
+        console.write(listing.render(reports, unreadable), sys.stdout)
     else:
         print(f"no runs in {folders.home()}")

@@ -39,13 +39,13 @@ def _in_the_terminal(path: str) -> None:
     from rich.console import Group
     from rich.live import Live
 
-    from stepwatch._views import terminal
+    from stepwatch._views import console
     from stepwatch._views.watch import render
 
-    states, ascii_only = _follow(path), terminal.is_ascii_only(sys.stdout)
-    console = terminal.console_for(sys.stdout)
-    if console.is_terminal and not console.is_dumb_terminal and not ascii_only:
-        with Live(console=console, auto_refresh=False) as screen:
+    states, ascii_only = _follow(path), console.is_ascii_only(sys.stdout)
+    terminal = console.console_for(sys.stdout)
+    if terminal.is_terminal and not terminal.is_dumb_terminal and not ascii_only:
+        with Live(console=terminal, auto_refresh=False) as screen:
             for now in states:
                 screen.update(Group(*render(now, ascii_only)), refresh=True)
         return
@@ -55,7 +55,7 @@ def _in_the_terminal(path: str) -> None:
         if state != shown or time.monotonic() - shown_at >= _PRINT_EVERY_S:
             if shown:
                 print()
-            terminal.write(render(now, ascii_only), sys.stdout)
+            console.write(render(now, ascii_only), sys.stdout)
             shown_at, shown = time.monotonic(), state
 
 

@@ -7,8 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from stepwatch._analysis import blame, lines, loader, usage
+from stepwatch._analysis.prediction import Change
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.whatif import Change, Replay
+from stepwatch._analysis.whatif import Replay
 from stepwatch._findings import gain
 from stepwatch._findings.finding import Explained, Finding, severity, share_of_loop, where
 from stepwatch._runfile import phases
@@ -29,9 +30,7 @@ def find(run: Run, explained: Explained) -> Iterator[Finding]:
         line, (limit, evidence) = lines.culprit(blame.samples_of(run, phases.DATA)), _limit(run)
         if _is_hand_over(run, cost):  # then the workers' own lines cost the loop nothing
             line, limit = None, "hand-over"
-            evidence = " Most of it is the hand-over from the workers."
-            if _is_hand_over(run, waited):
-                evidence = " The wait is for handing batches over."
+            evidence = " Most of it is the hand-over of batches from the workers."
         if line:
             whose = "the workers' time" if run.training_workers else "it"
             evidence = f" {percent(line.share)} of {whose} is at {line}.{evidence}"

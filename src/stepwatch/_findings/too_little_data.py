@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.warmup import FEWEST_STEADY_STEPS
 from stepwatch._findings.finding import Finding, active_loop_s
 from stepwatch._runfile import phases
 from stepwatch._units import counted, percent
 
-FEWEST_STEADY_STEPS = 5
-MOST_UNRECORDED = 0.5
+_MOST_UNRECORDED = 0.5
 
 
 def find(run: Run) -> Iterator[Finding]:
@@ -39,7 +39,7 @@ def _doubt(run: Run) -> tuple[str, str] | None:
             f"A verdict needs at least {FEWEST_STEADY_STEPS} steady steps: let it run longer.",
         )
     lost = run.loop_time_s.get(phases.UNRECORDED, 0.0)
-    if lost > MOST_UNRECORDED * (run.loop_s or 0.0):
+    if lost > _MOST_UNRECORDED * (run.loop_s or 0.0):
         return (
             f"{percent(lost / (run.loop_s or lost))} of the loop is unrecorded.",
             "Keep the run on a disk that is sound and keeps up.",

@@ -88,7 +88,8 @@ class Flusher:
     def _run(self) -> None:
         try:
             self._record_cost = _cost_of_a_record()
-            self.notes.append(("process", {"cores": usage.cores(), **origin.describe()}))
+            if self.writer.meta["role"] != "worker":
+                self.notes.append(("process", {"cores": usage.cores(), **origin.describe()}))
             last_round = False
             while not last_round:
                 self._rest()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from stepwatch._recorder import faults
 from stepwatch._recorder.hot import Span, core
+from stepwatch._runfile.format import AUTOMATIC
 
 MAX_USER_NAMES = 1000
 MAX_NAME_LENGTH = 200
 OVERFLOW = "(more names)"
 
 # Who uses a name. A leaked `begin` is dropped by its number, so it shares that with no block.
-BLOCK, ENDS, AUTOMATIC = "block", "ends", "automatic"
+BLOCK, ENDS = "block", "ends"
 METRIC, FUNCTION = "metric", "function"
 
 # What an open span means to others: see `Span`.

@@ -16,7 +16,6 @@ from stepwatch._runfile import ops, phases
 
 _WAIT = Span(core, names.number(phases.DATA, names.BLOCK), names.BY_HAND | names.DATA, names.DATA)
 _VALIDATION = Validation(names.BLOCK)
-_SAME_STEP_NS = 100_000_000  # an iterator that is made earlier than this is not part of a step
 _SLOW_WAIT_NS = 200_000  # a faster source isn't worth two readings of the CPU clock
 
 # A validation that was left by `break` stays open while its iterator lives. Training closes it.
@@ -142,7 +141,7 @@ class Pass:
             raise StopIteration
         began = core.now()
         # The first step has started already, with the making of the iterator.
-        just_opened = self._opened_at and began - self._opened_at < _SAME_STEP_NS
+        just_opened = self._opened_at and began - self._opened_at < ops.SAME_STEP_NS
         self._opened_at = 0
         timed = self._start_step(False, ops.MOVE if just_opened else ops.STEP)
         is_slow = timed and feed.waited > feed.batches * _SLOW_WAIT_NS

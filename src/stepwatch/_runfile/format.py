@@ -29,6 +29,7 @@ PLANE_MASK = struct.Struct("<I")
 COLUMNS = (("time", 8), ("value", 8), ("subject", 4), ("node", 2), ("track", 2), ("op", 1))
 RECORD_BYTES = sum(width for _, width in COLUMNS)
 ASIDE = 0  # the track of back-dated records, which belong to no thread
+AUTOMATIC = "automatic"  # the kind of a name that an adapter uses
 HANG_AFTER_S = 10.0  # where a run gives no `hang_after`
 
 Row = tuple[int, int, int, int, int, int]

@@ -46,6 +46,9 @@ LOADED = 33  # a batch is made. subject: microseconds of wall time; value: of CP
 
 WITH_GRAD = 1
 TRAIN_MODE = 2
+LEARNS = WITH_GRAD | TRAIN_MODE
 BY_HAND = 0
 BY_TRAINER = 1
 UNKNOWN_SIZE = -1
+
+SAME_STEP_NS = 100_000_000  # an iterator that is made earlier than this is not part of a step

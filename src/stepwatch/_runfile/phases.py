@@ -15,8 +15,10 @@ PAUSED = "paused"
 SHUTDOWN = "shutdown"
 OTHER = "other"
 UNRECORDED = "unrecorded"
+LOAD = "load"  # a loader worker making one batch, beside the loop
 
 MODEL_WORK = (FORWARD, BACKWARD, OPTIMIZER, COMPUTE)
+NOT_TRAINING = (VALIDATION, CHECKPOINT, COMPILE, PAUSED)  # no part of a step
 BUILT_IN = (
     *(STARTUP, COMPILE, DATA, TRANSFER, *MODEL_WORK, SYNC),
     *(VALIDATION, CHECKPOINT, PAUSED, SHUTDOWN, OTHER, UNRECORDED),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepwatch._analysis.summary import Data
+from stepwatch._analysis.data import Data
 from stepwatch._units import counted, duration, three_digits
 from stepwatch._views.sheet import Bar, Sheet
 

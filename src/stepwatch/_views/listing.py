@@ -6,9 +6,9 @@ import time
 
 from rich.text import Text
 
-from stepwatch._analysis.summary import Data
+from stepwatch._analysis.data import Data
 from stepwatch._units import duration
-from stepwatch._views.terminal import fit
+from stepwatch._views.console import fit
 from stepwatch._views.wording import plain
 
 _ROW = "{:<16}  {}  {:<11} {:>8} {:>9}  {}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepwatch._analysis.progress import Data
+from stepwatch._analysis.data import Data
 from stepwatch._findings import hang
 from stepwatch._runfile import phases
 from stepwatch._units import clock, duration, percent, three_digits

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from stepwatch._analysis.summary import Data
+from stepwatch._analysis.data import Data
 from stepwatch._units import duration, percent
 from stepwatch._views import wording
 

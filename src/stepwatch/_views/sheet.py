@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 from rich.cells import cell_len
 
 from stepwatch._views import markdown
-from stepwatch._views.terminal import WIDTH, fit
+from stepwatch._views.console import LABEL, WIDTH, fit
 from stepwatch._views.wording import plain
-
-_LABEL = 10
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Sheet:
         if self.rows:
             lines += ["", *self._table()]
         for label, text in self.facts:
-            first, rest = f"{label:<{_LABEL}}", " " * _LABEL
+            first, rest = f"{label:<{LABEL}}", " " * LABEL
             lines += textwrap.wrap(plain(text), WIDTH, initial_indent=first, subsequent_indent=rest)
         return "\n".join(lines)
 

@@ -2,76 +2,32 @@
 
 from __future__ import annotations
 
-import io
-import os
 import textwrap
 from typing import IO
 
-from rich.cells import cell_len, set_cell_size
-from rich.console import Console
 from rich.text import Text
 
-from stepwatch._analysis.summary import Data
+from stepwatch._analysis.data import Data
 from stepwatch._runfile import phases
 from stepwatch._units import counted, duration, percent
 from stepwatch._views import wording
+from stepwatch._views.console import (
+    LABEL,
+    WIDTH,
+    bar,
+    colour_of,
+    fit,
+    is_ascii_only,
+    wrapped,
+    write,
+)
 from stepwatch._views.wording import plain
 
-WIDTH = 80
 HEIGHT = 24
 _FEWEST_TREE_ROWS = 10
-_NAME, _BAR, _LABEL = 24, 24, 10
+_NAME, _BAR = 24, 24
 _MOST_NOTES = 4
 _NOTABLE = 0.02  # of the loop
-_COLOURS = {
-    phases.DATA: "yellow",
-    phases.TRANSFER: "yellow",
-    phases.VALIDATION: "magenta",
-    phases.CHECKPOINT: "magenta",
-    phases.COMPILE: "cyan",
-    phases.SYNC: "red",
-    **dict.fromkeys(phases.MODEL_WORK, "blue"),
-}
-
-
-def console_for(file: IO[str]) -> Console:
-    """Any style is an escape code, so NO_COLOR turns off bold too."""
-    return Console(
-        file=file,
-        color_system=None if os.environ.get("NO_COLOR") else "auto",
-        force_jupyter=False,
-        highlight=False,
-        markup=False,
-        emoji=False,
-        soft_wrap=True,
-    )
-
-
-def write(lines: list[Text], file: IO[str]) -> None:
-    console = console_for(file)
-    with console.capture() as capture:
-        for line in lines:
-            line.rstrip()
-            console.print(line)
-    file.write(encodable(capture.get(), file))
-    file.flush()
-
-
-def encodable(text: str, file: IO[str]) -> str:
-    encoding = getattr(file, "encoding", None) or "utf-8"
-    return text.encode(encoding, "replace").decode(encoding)
-
-
-def is_ascii_only(file: IO[str]) -> bool:
-    # Python takes the C locale for UTF-8; the terminal behind it may not.
-    locale = os.environ.get("LC_ALL") or os.environ.get("LC_CTYPE") or os.environ.get("LANG")
-    return (
-        encodable("█", file) != "█" or locale in ("C", "POSIX") or os.environ.get("TERM") == "dumb"
-    )
-
-
-def colour_of(phase: str) -> str:
-    return _COLOURS.get(phase, "")
 
 
 def show(report: Data, file: IO[str]) -> None:
@@ -80,9 +36,7 @@ def show(report: Data, file: IO[str]) -> None:
 
 def as_text(report: Data) -> str:
     """ASCII bars: a string may be printed anywhere."""
-    file = io.StringIO()
-    file.writelines(line.plain.rstrip() + "\n" for line in render(report, ascii_only=True))
-    return file.getvalue().rstrip("\n")
+    return "\n".join(line.plain.rstrip() for line in render(report, ascii_only=True))
 
 
 def render(report: Data, ascii_only: bool) -> list[Text]:
@@ -94,22 +48,9 @@ def render(report: Data, ascii_only: bool) -> list[Text]:
     needed = len(top) + 2 + min(len(report["phases"]), _FEWEST_TREE_ROWS)
     for label in ("system", "workers", "threads", "ranks", "lines"):
         if needed + len(bottom) > HEIGHT:
-            bottom = [line for line in bottom if not line.plain.startswith(f"{label:<{_LABEL}}")]
+            bottom = [line for line in bottom if not line.plain.startswith(f"{label:<{LABEL}}")]
     room = max(_FEWEST_TREE_ROWS, HEIGHT - len(top) - len(bottom) - 2)
     return [*top, *_tree(report, room, ascii_only), *bottom]
-
-
-def fit(text: str, width: int) -> str:
-    return (
-        set_cell_size(text, width)
-        if cell_len(text) <= width
-        else set_cell_size(text, width - 2) + ".."
-    )
-
-
-def wrapped(text: str, style: str = "", first: str = "", rest: str = "") -> list[Text]:
-    lines = textwrap.wrap(plain(text), WIDTH, initial_indent=first, subsequent_indent=rest)
-    return [Text(line, style) for line in lines]
 
 
 def _findings(report: Data) -> list[Text]:
@@ -166,13 +107,6 @@ def _largest(rows: list[Data], count: int) -> list[Data]:
     return [row for row in rows if id(row) in kept]
 
 
-def bar(share: float, width: int, ascii_only: bool) -> str:
-    if ascii_only:
-        return "#" * round(share * width)
-    whole, eighths = divmod(round(share * width * 8), 8)
-    return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
-
-
 def _facts(report: Data) -> list[Text]:
     facts = wording.facts(report)
     if report["train"]["batch_s"] is not None:
@@ -183,9 +117,9 @@ def _facts(report: Data) -> list[Text]:
     lines = []
     for label, text in facts:
         for number, part in enumerate(
-            textwrap.wrap(text, WIDTH - _LABEL, max_lines=2, placeholder=" ..")
+            textwrap.wrap(text, WIDTH - LABEL, max_lines=2, placeholder=" ..")
         ):
-            lines.append(Text.assemble((f"{'' if number else label:<{_LABEL}}", "dim"), part))
+            lines.append(Text.assemble((f"{'' if number else label:<{LABEL}}", "dim"), part))
     return lines
 
 
@@ -207,5 +141,5 @@ def _elided(items: list[str], most: int) -> str:
 def _notes(notes: list[str]) -> list[Text]:
     if len(notes) > _MOST_NOTES:
         notes = [*notes[: _MOST_NOTES - 1], f"{len(notes) - _MOST_NOTES + 1} more: see --markdown"]
-    label = f"{'note':<{_LABEL}}"
-    return [line for note in notes for line in wrapped(note, "yellow", label, " " * _LABEL)]
+    label = f"{'note':<{LABEL}}"
+    return [line for note in notes for line in wrapped(note, "yellow", label, " " * LABEL)]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from rich.text import Text
 
+from stepwatch._analysis.data import Data
 from stepwatch._analysis.process import phase_order
-from stepwatch._analysis.progress import Data
 from stepwatch._findings import hang
 from stepwatch._units import clock, duration, percent, three_digits
-from stepwatch._views import live, terminal, wording
+from stepwatch._views import console, live, wording
 from stepwatch._views.wording import plain
 
 _MOST_PHASES, _MOST_EPOCHS = 8, 3
@@ -20,14 +20,14 @@ def render(now: Data, ascii_only: bool) -> list[Text]:
         return [title, Text("nothing was recorded")]
     lines = [title]
     if now["hang"]:
-        lines += terminal.wrapped(hang.message(now), "bold red")
+        lines += console.wrapped(hang.message(now), "bold red")
         lines += map(Text, wording.stack(now["hang"]["stack"][-6:]))
     elif now["culprit"]:
-        lines += terminal.wrapped(hang.of_culprit(now["culprit"]), "bold red")
+        lines += console.wrapped(hang.of_culprit(now["culprit"]), "bold red")
     elif now["status"] == "killed":
-        lines += terminal.wrapped(wording.last_seen(now), "bold red")
+        lines += console.wrapped(wording.last_seen(now), "bold red")
     facts = [(label, text) for label, text in _facts(now, ascii_only) if text]
-    lines += [Text.assemble((f"{label:<10}", "dim"), text) for label, text in facts]
+    lines += [Text.assemble((f"{label:<{console.LABEL}}", "dim"), text) for label, text in facts]
     lines += _shares(now, ascii_only)
     return lines + [Text(live.epoch_line(now, e)) for e in now["closed_epochs"][-_MOST_EPOCHS:]]
 
@@ -73,8 +73,8 @@ def _shares(now: Data, ascii_only: bool) -> list[Text]:
     spent = now["loop_time_s"]
     total, largest = sum(spent.values()), sorted(spent, key=spent.get)[-_MOST_PHASES:]
     return [
-        Text(f"{terminal.fit(plain(phase), 20)}{percent(spent[phase] / total):>5}  ").append(
-            terminal.bar(spent[phase] / total, 40, ascii_only), terminal.colour_of(phase)
+        Text(f"{console.fit(plain(phase), 20)}{percent(spent[phase] / total):>5}  ").append(
+            console.bar(spent[phase] / total, 40, ascii_only), console.colour_of(phase)
         )
         for phase in sorted(largest, key=phase_order)
         if total

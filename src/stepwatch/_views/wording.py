@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from stepwatch._analysis.summary import Data
+from stepwatch._analysis.data import Data
 from stepwatch._findings import hang
 from stepwatch._units import clock, counted, duration, percent, three_digits
 

@@ -8,7 +8,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from stepwatch._adapters import spans, trainer
-from stepwatch._adapters.patches import Function, wrapper
+from stepwatch._adapters.wrappers import Function, wrapper
 from stepwatch._devices import arrays
 from stepwatch._recorder import session
 from stepwatch._recorder.frames import hide_own_frames

@@ -11,8 +11,9 @@ from typing import Any
 
 from stepwatch._adapters import spans, trainer
 from stepwatch._adapters.keras import epoch
-from stepwatch._adapters.patches import Function, Patches, around, wrapper
+from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.torch.probes import probes_of
+from stepwatch._adapters.wrappers import Function, around, wrapper
 from stepwatch._recorder import faults, names
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import phases

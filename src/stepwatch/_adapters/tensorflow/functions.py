@@ -12,12 +12,12 @@ import weakref
 from typing import Any
 
 from stepwatch._adapters import loading, spans
-from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import Function, timed, wrapper
 from stepwatch._recorder import compiles, names
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops, phases
 
-_LEARNS = ops.WITH_GRAD | ops.TRAIN_MODE
 _marks_of: weakref.WeakKeyDictionary[Any, list[tuple[int, int]]] = weakref.WeakKeyDictionary()
 
 
@@ -74,7 +74,7 @@ def _mark_call(call: Function) -> Function:
         if not _is_eager():
             _note_in_graph(*marks)
             return call(function, *args, **kwargs)
-        core.mark(ops.FORWARD, 0, (id(function) & 0xFFFFFFFF) << 2 | (_LEARNS if marks else 0))
+        core.mark(ops.FORWARD, 0, (id(function) & 0xFFFFFFFF) << 2 | (ops.LEARNS if marks else 0))
         outputs = call(function, *args, **kwargs)
         for op, value in marks:
             core.mark(op, 0, value)
@@ -134,7 +134,7 @@ def _time_tape(patches: Patches, tape_class: Any) -> None:
     def on_enter(enter: Function) -> Function:
         @wrapper(enter)
         def __enter__(tape: Any) -> Any:
-            if _is_eager() and spans.FORWARD.enter(ops.FORWARD, 0, _LEARNS):
+            if _is_eager() and spans.FORWARD.enter(ops.FORWARD, 0, ops.LEARNS):
                 timed_tapes.add(id(tape))
             return enter(tape)
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import Function, timed, wrapper
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import ops, phases
@@ -39,9 +40,7 @@ def _time_run(tf: Any, run: Function) -> Function:
     known: dict[tuple[Any, ...], tuple[Kind, list[int], list[Any]]] = {}
     fetch = timed(spans.DATA, run)
     evaluate = timed(spans.COMPUTE, run, ops.FORWARD, ops.FORWARD_END)
-    learn = timed(
-        spans.COMPUTE, run, ops.FORWARD, ops.BACKWARD, lambda _: ops.WITH_GRAD | ops.TRAIN_MODE
-    )
+    learn = timed(spans.COMPUTE, run, ops.FORWARD, ops.BACKWARD, lambda _: ops.LEARNS)
 
     def classify(session: Any, fetches: Any) -> tuple[Kind, list[int], list[Any]]:
         try:

@@ -6,9 +6,10 @@ import sys
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.torch import tracing
 from stepwatch._adapters.torch.probes import probes_of
+from stepwatch._adapters.wrappers import Function, timed, wrapper
 from stepwatch._recorder import faults
 from stepwatch._runfile import ops, phases
 
@@ -67,7 +68,7 @@ def _timed_graph(torch: Any, graph: Any) -> Any:
     grad_enabled = torch.is_grad_enabled
 
     def describe(_: object) -> int:
-        return ops.TRAIN_MODE | ops.WITH_GRAD if grad_enabled() else 0
+        return ops.LEARNS if grad_enabled() else 0
 
     return timed(spans.COMPUTE, graph, ops.FORWARD, ops.FORWARD_END, describe)
 

@@ -7,8 +7,9 @@ import sys
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.torch.probes import tracing_check
+from stepwatch._adapters.wrappers import Function, timed, wrapper
 from stepwatch._recorder import faults, session
 from stepwatch._runfile import phases
 

@@ -7,7 +7,8 @@ import time
 from typing import Any
 
 from stepwatch._adapters import loading, spans
-from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import Function, timed, wrapper
 from stepwatch._recorder import session, usage
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import phases

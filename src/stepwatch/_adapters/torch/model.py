@@ -8,8 +8,9 @@ import weakref
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.patches import Function, Patches, timed, wrapper
+from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.torch.probes import probes_of, tracing_check
+from stepwatch._adapters.wrappers import Function, timed, wrapper
 from stepwatch._recorder.hot import identifier
 from stepwatch._runfile import ops, phases
 

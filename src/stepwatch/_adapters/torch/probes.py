@@ -11,7 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch._adapters.patches import Patches, timed
+from stepwatch._adapters.patches import Patches
+from stepwatch._adapters.wrappers import timed
 from stepwatch._recorder.hot import Probe, Span
 from stepwatch._runfile import ops
 

@@ -14,8 +14,6 @@ def is_data_loader(source: object) -> bool:
 
 def with_workers(loader: Any, workers: int) -> Any:
     """A copy, since a subclass's constructor may take other arguments."""
-    if not is_data_loader(loader):
-        raise TypeError(f"workers can be set for a DataLoader, not a {type(loader).__name__}")
     rebuilt = copy.copy(loader)
     settings = {"num_workers": workers, "_iterator": None}
     if workers:

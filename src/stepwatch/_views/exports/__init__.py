@@ -5,6 +5,23 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+# As "module:name", so that listing them imports nothing. A file also has its default name.
+FILES = {
+    "perfetto": ("perfetto:to_perfetto", "trace.json"),
+    "csv": ("tables:to_csv", "steps.csv"),
+    "parquet": ("tables:to_parquet", "steps.parquet"),
+}
+TRACKERS = {
+    "tensorboard": "trackers:TensorBoard",
+    "mlflow": "trackers:MLflow",
+    "wandb": "trackers:WeightsAndBiases",
+}
+
+
+def find(listed: str) -> Any:
+    module, _, name = listed.partition(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
 
 def need(module: str, package: str) -> Any:
     try:

@@ -19,14 +19,15 @@ _WHOLE_NUMBERS = ("epoch", "samples")
 
 
 def _tables(run: Run, steps: range | None) -> Iterator[Table]:
-    """All with the same columns. Ranks are read twice, so that none has to be kept."""
+    """All with the same columns. Several ranks are read twice, so that none has to be kept."""
 
     def each() -> Iterator[Table]:
         for number in (number for number, rank in run.ranks.items() if rank.steps):
             yield _plainly_named(table_of(run.of_rank(number).cycles))
 
-    columns = dict.fromkeys(name for table in each() for name in table)
-    for table in each():
+    kept = list(each()) if len(run.ranks) == 1 else None
+    columns = dict.fromkeys(name for table in kept or each() for name in table)
+    for table in kept or each():
         rows = among(table["step"], steps)
         yield {
             name: table[name][rows]

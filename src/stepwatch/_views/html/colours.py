@@ -10,7 +10,7 @@ from stepwatch._runfile import phases
 NEUTRAL = "#8C8C8C"
 _BUILT_IN = {
     phases.DATA: "#E69F00",
-    "load": "#F3CF80",
+    phases.LOAD: "#F3CF80",
     phases.TRANSFER: "#F0E442",
     phases.FORWARD: "#56B4E9",
     phases.BACKWARD: "#0072B2",
@@ -22,7 +22,7 @@ _BUILT_IN = {
     phases.COMPILE: "#999933",
     phases.OTHER: NEUTRAL,
 }
-_OUTSIDE_THE_WORK = "#BBBBBB"
+FAINT = "#BBBBBB"
 _FOR_USERS = ("#44BB99", "#EE8866", "#EEDD88", "#FFAABB", "#99DDFF", "#BBCC33", "#CC6677")
 
 
@@ -31,7 +31,7 @@ def colours_of(names: Iterable[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for name in sorted(set(names)):
         if name in _BUILT_IN or name in phases.BUILT_IN:
-            found[name] = _BUILT_IN.get(name, _OUTSIDE_THE_WORK)
+            found[name] = _BUILT_IN.get(name, FAINT)
         else:
             at = zlib.crc32(name.encode("utf-8", "replace")) % len(_FOR_USERS)
             choices = _FOR_USERS[at:] + _FOR_USERS[:at]

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from stepwatch._analysis.data import Data
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.summary import Data
 from stepwatch._runfile import phases
 from stepwatch._units import duration, percent
 from stepwatch._views import wording
 from stepwatch._views.files import replacing
 from stepwatch._views.html.charts import REST, charts_of
-from stepwatch._views.html.colours import NEUTRAL, colours_of
+from stepwatch._views.html.colours import FAINT, NEUTRAL, colours_of
 from stepwatch._views.sheet import Sheet
 
 _MOST_PHASE_ROWS = 60
@@ -60,7 +60,7 @@ def _fill(template: str, **values: Any) -> str:
 def _colours(report: Data) -> dict[str, str]:
     names = [row["path"][-1] for row in report["phases"]]
     names += [name for spent in report["beside_s"].values() for name in spent]
-    return colours_of([*names, *phases.BUILT_IN]) | {REST: "#BBBBBB"}
+    return colours_of([*names, *phases.BUILT_IN]) | {REST: FAINT}
 
 
 def _report(report: Data, charts: Data) -> str:
