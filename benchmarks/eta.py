@@ -15,7 +15,7 @@ import tqdm
 from timing import show, use_scratch_folder
 
 import stepwatch as sw
-from stepwatch._analysis.live import LiveRun
+from stepwatch._analysis.live.live_run import LiveRun
 from stepwatch._recorder import flusher, session
 from stepwatch._recorder.hot import core
 

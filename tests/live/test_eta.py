@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import stepwatch as sw
-from stepwatch._analysis.live import LiveRun
+from stepwatch._analysis.live.live_run import LiveRun
 from stepwatch._recorder import session
 from stepwatch._views import live
 

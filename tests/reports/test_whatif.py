@@ -5,7 +5,7 @@ from pytest import approx
 from support import stepwatch
 
 import stepwatch as sw
-from stepwatch._analysis import queue
+from stepwatch._analysis.whatif import queue
 
 
 class Loader:

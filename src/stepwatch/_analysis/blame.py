@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepwatch._analysis import lines, loader
+from stepwatch._analysis import lines
 from stepwatch._analysis.lines import Line, Samples
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif import loader
 from stepwatch._runfile import phases
 from stepwatch._runfile.tracks import Ints
 

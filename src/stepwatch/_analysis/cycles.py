@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from stepwatch._analysis import usage
-from stepwatch._analysis.process import Process, Seconds, by_phase
+from stepwatch._analysis.booking.process import Process, Seconds, by_phase
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.tracks import Flags, Ints
 

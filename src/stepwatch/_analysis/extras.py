@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from stepwatch._analysis import usage
-from stepwatch._analysis.indices import next_after
-from stepwatch._analysis.process import Process
-from stepwatch._analysis.timeline import LOST, aside, names_of
+from stepwatch._analysis.booking.indices import next_after
+from stepwatch._analysis.booking.process import Process
+from stepwatch._analysis.booking.timeline import LOST, aside, names_of
 from stepwatch._runfile import ops, phases
 
 

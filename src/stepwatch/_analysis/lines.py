@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.indices import covered
-from stepwatch._analysis.process import Process, training_track
-from stepwatch._analysis.timeline import Timeline, aside
+from stepwatch._analysis.booking.indices import covered
+from stepwatch._analysis.booking.process import Process, training_track
+from stepwatch._analysis.booking.timeline import Timeline, aside
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.tracks import Flags, Ints

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.process import Seconds
+from stepwatch._analysis.booking.process import Seconds
 from stepwatch._runfile.tracks import Ints
 
 _MOST_BLOCKS, _SMALLEST_BLOCK, _FEWEST_BLOCKS = 100, 4, 4

@@ -8,16 +8,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from stepwatch._analysis import lines, loader, standing
+from stepwatch._analysis import lines
+from stepwatch._analysis.booking.process import by_phase
 from stepwatch._analysis.cycles import Cycles
-from stepwatch._analysis.history import History
-from stepwatch._analysis.process import by_phase
-from stepwatch._analysis.progress import final_progress, progress_of
-from stepwatch._analysis.rank import Rank
-from stepwatch._analysis.roster import Roster
+from stepwatch._analysis.live.history import History
+from stepwatch._analysis.live.progress import final_progress, progress_of
+from stepwatch._analysis.ranks import standing
+from stepwatch._analysis.ranks.rank import Rank
+from stepwatch._analysis.ranks.roster import Roster
+from stepwatch._analysis.ranks.waits import Straggler, Waits
 from stepwatch._analysis.training import whole_job
-from stepwatch._analysis.waits import Straggler, Waits
-from stepwatch._analysis.whatif import Replay
+from stepwatch._analysis.whatif import loader
+from stepwatch._analysis.whatif.replay import Replay
 from stepwatch._runfile import phases
 from stepwatch._runfile.phases import Path
 from stepwatch._runfile.reader import ProcessFile, RunFiles

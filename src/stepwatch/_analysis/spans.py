@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.process import Process
-from stepwatch._analysis.timeline import Timeline
+from stepwatch._analysis.booking.process import Process
+from stepwatch._analysis.booking.timeline import Timeline
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.tracks import Ints

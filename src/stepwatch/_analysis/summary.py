@@ -6,10 +6,12 @@ import math
 
 import numpy as np
 
-from stepwatch._analysis import attempts, blame, extras, metrics, usage
+from stepwatch._analysis import blame, extras, usage
+from stepwatch._analysis.booking import metrics
+from stepwatch._analysis.booking.process import Process, by_phase, phase_order
 from stepwatch._analysis.data import SCHEMA, Data
-from stepwatch._analysis.process import Process, by_phase, phase_order
-from stepwatch._analysis.rank import Rank
+from stepwatch._analysis.ranks import attempts
+from stepwatch._analysis.ranks.rank import Rank
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.training import mean_step
 from stepwatch._runfile import phases

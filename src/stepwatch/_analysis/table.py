@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch._analysis.booking.metrics import Series
+from stepwatch._analysis.booking.process import Process, Seconds, by_phase
 from stepwatch._analysis.cycles import Cycles
-from stepwatch._analysis.metrics import Series
-from stepwatch._analysis.process import Process, Seconds, by_phase
 from stepwatch._runfile.tracks import Flags, Ints
 
 Table = dict[str, NDArray[Any]]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from stepwatch._analysis import extras
+from stepwatch._analysis.booking.process import Process
 from stepwatch._analysis.data import Data
-from stepwatch._analysis.process import Process
 
 
 def train_figures(process: Process) -> Data:

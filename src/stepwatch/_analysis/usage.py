@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stepwatch._analysis.process import Process, Seconds
-from stepwatch._analysis.timeline import aside
+from stepwatch._analysis.booking.process import Process, Seconds
+from stepwatch._analysis.booking.timeline import aside
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.tracks import Ints

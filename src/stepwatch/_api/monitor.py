@@ -17,7 +17,7 @@ from stepwatch._recorder.hot import core
 from stepwatch._recorder.session import Session
 
 if TYPE_CHECKING:
-    from stepwatch._analysis.live import LiveRun
+    from stepwatch._analysis.live.live_run import LiveRun
 
 INTERVAL_S = 0.5
 _LONGEST_INTERVAL_S = 2.0
@@ -79,7 +79,7 @@ class Monitor:
             self._running.release()
 
     def _look(self) -> None:
-        from stepwatch._analysis.live import LiveRun
+        from stepwatch._analysis.live.live_run import LiveRun
         from stepwatch._runfile.format import RunFileError
         from stepwatch._views import live
 
@@ -122,7 +122,7 @@ def monitor_of(run: Session, draws: bool) -> Monitor:
     """For a run that the script opened itself. Until it has cause, it reads nothing."""
     draws = draws and not run.rank
     if draws:  # now, and not on a thread that races the script's own imports
-        import stepwatch._analysis.live
+        import stepwatch._analysis.live.live_run
         import stepwatch._views.live  # noqa: F401
 
     def should_look() -> bool:

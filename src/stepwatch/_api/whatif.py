@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from stepwatch._analysis import rank_whatif
 from stepwatch._analysis.data import SCHEMA
-from stepwatch._analysis.prediction import Change
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif import rank_whatif
+from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._api.result import Result
 from stepwatch._findings import too_little_data
 from stepwatch._recorder import checks

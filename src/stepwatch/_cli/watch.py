@@ -60,7 +60,7 @@ def _in_the_terminal(path: str) -> None:
 
 
 def _follow(path: str) -> Iterator[dict[str, Any]]:
-    from stepwatch._analysis.live import LiveRun
+    from stepwatch._analysis.live.live_run import LiveRun
     from stepwatch._runfile.reader import RunFiles
 
     live = LiveRun(path, only=path if os.path.isfile(path) else None)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch._analysis.prediction import Change
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._findings import gain
 from stepwatch._findings.finding import MODERATE, SEVERE, Finding, active_loop_s, share_of_loop
 from stepwatch._runfile import phases

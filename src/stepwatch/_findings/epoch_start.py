@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stepwatch._analysis import blame
-from stepwatch._analysis.prediction import Change
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._findings import gain
 from stepwatch._findings.finding import Finding, at, severity, share_of_loop, where
 from stepwatch._runfile import phases

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stepwatch._analysis.booking.process import by_phase
 from stepwatch._analysis.lines import Line
-from stepwatch._analysis.process import by_phase
 from stepwatch._analysis.run import Run
 from stepwatch._runfile import phases
 from stepwatch._units import duration, percent

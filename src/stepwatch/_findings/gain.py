@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepwatch._analysis import loader
-from stepwatch._analysis.prediction import Change, Prediction
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif import loader
+from stepwatch._analysis.whatif.prediction import Change, Prediction
 from stepwatch._runfile import phases
 from stepwatch._units import duration
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwatch._analysis import usage
-from stepwatch._analysis.prediction import Change
 from stepwatch._analysis.run import Run
+from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._findings import gain
 from stepwatch._findings.finding import Finding, severity, share_of_loop
 from stepwatch._runfile import phases

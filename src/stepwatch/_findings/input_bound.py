@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from stepwatch._analysis import blame, lines, loader, usage
-from stepwatch._analysis.prediction import Change
+from stepwatch._analysis import blame, lines, usage
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.whatif import Replay
+from stepwatch._analysis.whatif import loader
+from stepwatch._analysis.whatif.prediction import Change
+from stepwatch._analysis.whatif.replay import Replay
 from stepwatch._findings import gain
 from stepwatch._findings.finding import Explained, Finding, severity, share_of_loop, where
 from stepwatch._runfile import phases

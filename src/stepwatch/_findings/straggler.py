@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from statistics import median
 
 from stepwatch import _units
-from stepwatch._analysis import blame, lines, rank_whatif
+from stepwatch._analysis import blame, lines
+from stepwatch._analysis.ranks.waits import Straggler, Waits
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.waits import Straggler, Waits
+from stepwatch._analysis.whatif import rank_whatif
 from stepwatch._findings import gain
 from stepwatch._findings.finding import Finding, at, severity, share_of_loop, where
 from stepwatch._runfile import phases

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from stepwatch._analysis.booking.warmup import FEWEST_STEADY_STEPS
 from stepwatch._analysis.run import Run
-from stepwatch._analysis.warmup import FEWEST_STEADY_STEPS
 from stepwatch._findings.finding import Finding, active_loop_s
 from stepwatch._runfile import phases
 from stepwatch._units import counted, percent

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rich.text import Text
 
+from stepwatch._analysis.booking.process import phase_order
 from stepwatch._analysis.data import Data
-from stepwatch._analysis.process import phase_order
 from stepwatch._findings import hang
 from stepwatch._units import clock, duration, percent, three_digits
 from stepwatch._views import console, live, wording

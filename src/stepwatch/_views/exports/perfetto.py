@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stepwatch._analysis.booking.timeline import Timeline
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.spans import lanes_of, spans_of
 from stepwatch._analysis.table import among
-from stepwatch._analysis.timeline import Timeline
 from stepwatch._runfile.tracks import Ints
 from stepwatch._views.wording import plain
 

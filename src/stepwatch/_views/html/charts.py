@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwatch._analysis import table
+from stepwatch._analysis.booking.process import Process, by_phase
+from stepwatch._analysis.booking.timeline import aside
 from stepwatch._analysis.data import Data
-from stepwatch._analysis.process import Process, by_phase
 from stepwatch._analysis.run import Run
 from stepwatch._analysis.spans import lanes_of, spans_of
-from stepwatch._analysis.timeline import aside
 from stepwatch._runfile import ops, phases
 from stepwatch._units import duration
 from stepwatch._views.html.thinning import buckets, extremes, listed, packed

@@ -1,0 +1,1 @@
+"""One process's records as phases, steps and epochs."""

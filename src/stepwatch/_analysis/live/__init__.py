@@ -1,0 +1,1 @@
+"""A job that is still going: its progress, its ETA and its hangs."""

@@ -1,0 +1,42 @@
+"""What differs between two sides, besides their speed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from stepwatch._analysis.data import Data
+from stepwatch._analysis.races.pace import Pace
+
+_APART, _SURE = 0.1, 4  # a share of the larger loss; standard errors
+
+
+def of_settings(a: Sequence[Pace], b: Sequence[Pace]) -> list[Data]:
+    def values(side: Sequence[Pace], key: str) -> str | None:
+        return " / ".join(sorted({p.settings[key] for p in side if key in p.settings})) or None
+
+    keys = dict.fromkeys(key for pace in (*a, *b) for key in pace.settings)
+    rows = [{"what": key, "a": values(a, key), "b": values(b, key)} for key in keys]
+    return [row for row in rows if row["a"] != row["b"]]
+
+
+def of_losses(a: Pace, b: Pace) -> Iterator[str]:
+    """Over the last quarter of the work that both runs did."""
+    for name in (name for name in a.losses if name in b.losses):
+        series = a.losses[name], b.losses[name]
+        end = min(done[-1] for done, _ in series)
+        one, other = (value[(done > 0.75 * end) & (done <= end)] for done, value in series)
+        if not (len(one) and len(other)):
+            continue
+        with np.errstate(all="ignore"):
+            means = float(one.mean()), float(other.mean())
+            error = math.sqrt(one.var() / len(one) + other.var() / len(other))
+        gap = abs(means[0] - means[1])
+        broke = math.isfinite(means[0]) != math.isfinite(means[1])
+        if broke or gap > max(_APART * max(map(abs, means)), _SURE * error):
+            yield (
+                f"the losses diverge, so the runs may not do the same work: {name} reaches "
+                f"{means[0]:.4g} in A and {means[1]:.4g} in B"
+            )

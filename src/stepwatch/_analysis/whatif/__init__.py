@@ -1,0 +1,1 @@
+"""What a change would gain. See docs/whatif.md."""

@@ -1,0 +1,159 @@
+"""What the training loader did, which waiting time hides: the making of each batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwatch._analysis import lines, usage
+from stepwatch._analysis.booking.process import Process, Seconds
+from stepwatch._analysis.booking.timeline import aside
+from stepwatch._analysis.cycles import Cycles
+from stepwatch._runfile import ops, phases
+from stepwatch._runfile.reader import ProcessFile
+from stepwatch._runfile.tracks import Flags, Ints
+
+BUSY = 0.7  # work that has a core for this share of its time is limited by CPU
+_FEWEST_HAND_OVERS = 5
+
+Batches = NDArray[np.void]
+
+
+@dataclass(frozen=True)
+class Making:
+    """One entry a step, as if no process had had to wait for a core. None is not measured."""
+
+    seconds: Seconds
+    cpu_share: float | None
+    gil_share: float
+    start_s: float | None = None  # until a new worker's first batch is begun
+    hand_over_s: float | None = None
+    busy_hand_over_s: float | None = None  # from a worker that is making its next batch
+
+    @property
+    def cores_each(self) -> float:
+        return 1.0 if self.cpu_share is None else self.cpu_share
+
+
+def _phase_at(process: Process, times: Ints, nodes: Flags) -> Flags:
+    timeline = process.timeline
+    inside: Flags = nodes[timeline.node[timeline.record_before(times)]]
+    return inside
+
+
+def training_workers(process: Process, workers: list[ProcessFile]) -> list[ProcessFile]:
+    """Those that made most of their batches while it wasn't validating."""
+    validating, found = process.timeline.inside(phases.VALIDATION), []
+    for file in workers:
+        times = aside(file, ops.LOADED)[0]
+        if len(times) and _phase_at(process, times, validating).mean() < 0.5:
+            found.append(file)
+    return found
+
+
+def waiting_nodes(process: Process) -> Flags:
+    """Training's `data`, with the phases that the user has marked inside it."""
+    return process.timeline.nodes_where(
+        lambda path: phases.DATA in path and not any(name in phases.NOT_TRAINING for name in path)
+    )
+
+
+def host_waits(process: Process) -> Seconds:
+    """Each step's wait, with the part that a device hid."""
+    timeline, steps = process.timeline, process.steps
+    return timeline.time_in(waiting_nodes(process), steps.start, steps.end, on_host=True) / 1e9
+
+
+def in_the_loop(process: Process, has_no_workers: bool) -> Making | None:
+    """A wait in which the thread was itself at work is the making, with nothing hidden."""
+    times, marks = aside(process.file, ops.LOADED)
+    nodes = waiting_nodes(process)
+    own = _phase_at(process, times - marks.subject.astype(np.int64) * 500, nodes)
+    wall = int(marks.subject[own].sum(dtype=np.int64))
+    delayed = min(0.9, (usage.rate_in_loop(process, ops.RUN_DELAY) or 0.0) / 1e3)
+    cpu_share = min(1.0, int(marks.value[own].sum()) / wall / (1 - delayed)) if wall else 0.0
+    if not (has_no_workers or cpu_share >= BUSY):
+        return None
+    seconds = host_waits(process)
+    if (seconds == 0).mean() > 0.3:  # a trainer fetches an update's batches all at once
+        seconds = np.full(len(seconds), seconds.mean())
+    held = lines.gil_share([lines.in_loop(process, nodes)])
+    return Making(seconds, cpu_share if wall else None, cpu_share / 2 if held is None else held)
+
+
+def in_workers(cycles: Cycles, workers: list[ProcessFile], count: int) -> Making | None:
+    """None unless the workers' batches can be matched with the steps."""
+    process = cycles.process
+    made = np.concatenate([_batches_of(file) for file in workers])
+    made = made[np.argsort(made["end"])]
+    firsts = np.flatnonzero(cycles.opens_pass | (np.arange(len(cycles.start)) == 0))
+    step_began = process.timeline.host_time[cycles.start]
+    cuts = np.searchsorted(made["end"], step_began[firsts[1:]])
+    rows, starts = np.full(len(step_began), -1), []
+    lasts, bounds = [*firsts[1:], len(rows)], [0, *cuts, len(made)]
+    for first, last, low, high in zip(firsts, lasts, bounds, bounds[1:], strict=False):
+        order = low + _as_delivered(made["worker"][low:high])[: last - first]
+        rows[first : first + len(order)] = order
+        if len(fresh := made["began"][low:high][made["is_first"][low:high]]):
+            starts.append(max(0.0, float(fresh.mean() - step_began[first]) / 1e9))
+    matched = rows >= 0
+    if matched.mean() < 0.8 or len(made) > 1.25 * len(rows) + 4 * count * len(firsts):
+        return None
+
+    cpu = np.minimum(made["cpu"], made["end"] - made["began"]) / 1e9
+    off_cpu = (made["end"] - made["began"]) / 1e9 - cpu
+    delay = sum(usage.final_count(file, ops.RUN_DELAY) for file in workers) / 1e3
+    seconds = cpu + off_cpu * max(0.0, 1 - delay / max(float(off_cpu.sum()), 1e-9))
+    cpu_share = float(made["cpu"].sum()) / 1e9 / max(float(seconds.sum()), 1e-9)
+
+    received = step_began + (host_waits(process) * 1e9).astype(np.int64)
+    asked = np.maximum(step_began, made["end"][rows])
+    hand_over = (received - asked) / 1e9
+    known = matched & (hand_over > 0) & ~cycles.opens_pass
+    busy = _busy_share(made, made["worker"][rows], asked, received)
+    held = lines.gil_share(lines.in_workers(workers[:64]))
+    return Making(
+        np.where(matched, seconds[rows], seconds.mean()),
+        cpu_share,
+        min(1.0, cpu_share) / 2 if held is None else held,
+        float(np.median(starts)) if starts else None,
+        _median(hand_over[known & (busy < 0.1)]),
+        _median(hand_over[known & (busy > 0.6)]),
+    )
+
+
+def _busy_share(made: Batches, worker: Ints, starts: Ints, ends: Ints) -> Seconds:
+    """How much of each interval its worker spent in making batches."""
+    busy, origin = np.zeros(len(starts)), starts[0]
+    for number in np.unique(worker):
+        own, rows = made[made["worker"] == number], worker == number
+        edges = np.column_stack((own["began"], own["end"])).ravel() - origin
+        so_far = np.repeat(np.append(0, np.cumsum(own["end"] - own["began"])), 2)[1:-1]
+        busy[rows] = np.diff(
+            np.interp([starts[rows] - origin, ends[rows] - origin], edges, so_far), axis=0
+        )[0]
+    share: Seconds = busy / np.maximum(ends - starts, 1)
+    return share
+
+
+def _median(seconds: Seconds) -> float | None:
+    return float(np.median(seconds)) if len(seconds) >= _FEWEST_HAND_OVERS else None
+
+
+def _batches_of(file: ProcessFile) -> Batches:
+    end, marks = aside(file, ops.LOADED)
+    fields = [(name, np.int64) for name in ("began", "end", "cpu", "worker")]
+    made = np.zeros(len(end), [*fields, ("is_first", bool)])
+    made["began"], made["end"] = end - marks.subject.astype(np.int64) * 1000, end
+    made["cpu"], made["worker"] = marks.value * 1000, file.merged("process")["worker"]
+    made["is_first"][:1] = True
+    return made
+
+
+def _as_delivered(worker: Ints) -> Ints:
+    """Batches are taken from the workers in turn."""
+    by_worker = np.argsort(worker, kind="stable")
+    turn = np.arange(len(worker)) - np.searchsorted(worker[by_worker], worker[by_worker])
+    return by_worker[np.argsort(turn, kind="stable")]

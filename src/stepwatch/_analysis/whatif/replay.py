@@ -1,0 +1,211 @@
+"""What the loop of one process would take after a change."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stepwatch._analysis import usage
+from stepwatch._analysis.booking.process import Seconds
+from stepwatch._analysis.cycles import Cycles
+from stepwatch._analysis.whatif import loader, queue
+from stepwatch._analysis.whatif.loader import Making
+from stepwatch._analysis.whatif.prediction import NOISE, Change, Prediction
+from stepwatch._analysis.whatif.worker_starts import WorkerStarts
+from stepwatch._runfile import ops, phases
+from stepwatch._runfile.reader import ProcessFile
+
+# For a run that had no workers to show them. Measured with PyTorch on a two-core Linux machine.
+_HAND_OVER_S = 0.0025
+_GIL_HAND_OVER_S = 0.02  # the worker's sending thread waits out several switch intervals
+
+_MOST_PASSES, _MOST_STEPS = 8, 1600  # that are replayed; the rest is taken to be alike
+_MOST_MISFIT = 0.25
+
+
+class Replay:
+    """A recorded loop, ready to be run again on paper."""
+
+    def __init__(
+        self, cycles: Cycles, workers: list[ProcessFile], settings: dict[str, Any]
+    ) -> None:
+        self._cycles, self._settings = cycles, settings
+        self._process = process = cycles.process
+        self.workers: int | None = settings.get("num_workers")
+        self.cores = usage.cores_of(process) or 1.0
+        self._loop_s = process.loop_s or 0.0
+        self._waiting = loader.waiting_nodes(process)
+        self._waits = process.per_step(self._waiting)
+        self._wait_s = float(cycles.seconds_in(self._waiting).sum())
+        self._rest = cycles.seconds_in(~self._waiting)
+        self._hidden = np.append(np.maximum(loader.host_waits(process) - self._waits, 0)[1:], 0)
+        self._firsts = np.flatnonzero(np.append(True, cycles.opens_pass[1:]))
+        self._worker_starts = WorkerStarts(
+            cycles, settings, self._wait_s - float(self._waits.sum())
+        )
+        self.making = self._making(workers)
+        self._trainer_cores, self._undelayed = self._use_of_cores()
+        self._as_recorded = self._seconds(Change(), self.making) if self.making else self._loop_s
+        self._misfit = abs(self._as_recorded / max(self._loop_s, 1e-9) - 1)
+
+    def _making(self, workers: list[ProcessFile]) -> Making | None:
+        if (self._process.steps.fused != 1).any():
+            return None
+        if self.workers:
+            return loader.in_workers(self._cycles, workers, self.workers) if workers else None
+        return loader.in_the_loop(self._process, has_no_workers=self.workers == 0)
+
+    def _use_of_cores(self) -> tuple[float, float]:
+        """Of the trainer outside its waits: its cores, and the share not spent waiting for one."""
+        rest_s = max(float(self._rest.sum()), 1e-9)
+        cpu_rate = usage.rate_in_loop(self._process, ops.CPU_TIME)
+        if self.making is None or cpu_rate is None:
+            return min(1.0, self.cores), 1.0
+        cpu_s, undelayed = cpu_rate / 1e3 * self._loop_s, 1.0
+        if self.workers:
+            handing_s = len(self._rest) * self.hand_over_s
+            cpu_s -= min(cpu_s, handing_s / 2)
+            delay_s = (usage.rate_in_loop(self._process, ops.RUN_DELAY) or 0.0) / 1e3 * self._loop_s
+            delay_s *= cpu_s / (cpu_s + handing_s)
+            undelayed = max(1 - delay_s / rest_s, min(1.0, cpu_s / self.cores / rest_s), 0.05)
+        else:
+            cpu_s -= self.making.cores_each * float(self.making.seconds.sum())
+        return min(max(cpu_s / (rest_s * undelayed), 0.0), self.cores), undelayed
+
+    @property
+    def hand_over_s(self) -> float:
+        """From an idle worker."""
+        making = self.making
+        alike = making and making.gil_share < 0.3 and making.busy_hand_over_s
+        return (making and making.hand_over_s) or alike or _HAND_OVER_S
+
+    def best_guess(self, change: Change) -> float:
+        if self.making is None or self._why_a_bound(change):
+            return self.predict(change).seconds
+        return self._seconds(change, self.making) * self._loop_s / max(self._as_recorded, 1e-9)
+
+    def predict(self, change: Change) -> Prediction:
+        loop_s, why = self._loop_s, self._why_a_bound(change)
+        if why or self.making is None:
+            seconds = float(self._rest_after(change).sum()) + self._least_wait(change, why)
+            if why:
+                return Prediction(loop_s, seconds, seconds, max(seconds, self._most(change)), why)
+            return Prediction(loop_s, seconds, seconds * (1 - NOISE), seconds * (1 + NOISE))
+        scale = loop_s / max(self._as_recorded, 1e-9)
+        seconds, *others = (
+            scale * self._seconds(change, self.making, luck) for luck in (1, 0.5, 2)
+        )
+        margin = NOISE + self._misfit / 2
+        low, high = min(seconds, *others) * (1 - margin), max(seconds, *others) * (1 + margin)
+        return Prediction(loop_s, seconds, low, high)
+
+    def _why_a_bound(self, change: Change) -> str | None:
+        moves_workers = change.workers not in (None, self.workers) or change.persistent
+        if moves_workers and self.workers is None:
+            return "the loader is not one whose workers stepwatch can see"
+        between_epochs = {phases.VALIDATION, phases.CHECKPOINT, phases.COMPILE}
+        has_loader = self._wait_s > 0 and (self._waits.mean() > 2e-5 or bool(self.workers))
+        if not moves_workers and (change.faster.keys() <= between_epochs or not has_loader):
+            return None
+        if self.making is None:
+            return "the loader may be working ahead where stepwatch can't see it"
+        if self._misfit > _MOST_MISFIT:
+            return f"the model of the loader misses the recorded run by {self._misfit:.0%}"
+        return None
+
+    def _most(self, change: Change) -> float:
+        """A worker that kept up took no longer for a batch than its turn lasted."""
+        if self.workers and change.workers is not None and change.workers < self.workers:
+            return self._loop_s * (1 + self.workers / max(1, change.workers))
+        return self._loop_s
+
+    def _least_wait(self, change: Change, why: str | None) -> float:
+        """A loader that works ahead needs only a little more speed to be hidden altogether."""
+        helps_loader = phases.DATA in change.faster or change.persistent
+        if why and (helps_loader or (change.workers or 0) > (self.workers or 0)):
+            return 0.0
+        return self._wait_s / self._data_factor(change)
+
+    def _factors(self, change: Change) -> Seconds:
+        """For each node. A phase is faster wherever it runs, but `data` means training's."""
+
+        def factor(path: phases.Path, is_waiting: bool) -> float:
+            names = {*(path or (phases.OTHER,))} - (set() if is_waiting else {phases.DATA})
+            if names & set(phases.MODEL_WORK):
+                names.add(phases.COMPUTE)
+            return math.prod(f for name, f in change.faster.items() if name in names)
+
+        paths = self._process.timeline.paths
+        return np.array([factor(*node) for node in zip(paths, self._waiting, strict=True)], float)
+
+    def _after(self, change: Change, nodes: np.ndarray[Any, Any], seconds: Seconds) -> Seconds:
+        factors = self._factors(change)
+        for factor in np.unique(factors[nodes & (factors != 1)]):
+            seconds = seconds - self._cycles.seconds_in(nodes & (factors == factor)) * (
+                1 - 1 / factor
+            )
+        return seconds
+
+    def _rest_after(self, change: Change) -> Seconds:
+        return self._after(change, ~self._waiting, self._rest)
+
+    def _data_factor(self, change: Change) -> float:
+        if not self._wait_s:
+            return change.faster.get(phases.DATA, 1.0)
+        saved = -float(self._after(change, self._waiting, np.zeros(len(self._rest))).sum())
+        return self._wait_s / max(self._wait_s - saved, 1e-12)
+
+    def _seconds(self, change: Change, making: Making, luck: float = 1.0) -> float:
+        """`luck` scales the costs of having workers, of which least is known."""
+        workers = (self.workers or 0) if change.workers is None else change.workers
+        rest = self._rest_after(change)
+        hidden = np.minimum(self._hidden * rest / np.maximum(self._rest, 1e-12), rest)
+        rest, hidden = rest * self._undelayed, hidden * self._undelayed
+        seconds = making.seconds / self._data_factor(change)
+        if not workers:
+            ends = 0.0 if self.workers else self._worker_starts.ends_s / self._data_factor(change)
+            return float(rest.sum() + np.maximum(seconds - np.roll(hidden, 1), 0).sum()) + ends
+        luck = luck**0.3 if workers == self.workers else luck
+        setup = self._setup(workers, making, luck)
+        if not self.workers:  # a worker also has to put its batch into shared memory
+            seconds = seconds + setup.hand_over_s / 2
+        starts = (
+            1
+            if change.persistent or self._settings.get("persistent_workers")
+            else len(self._firsts)
+        )
+        starting = starts * luck * self._worker_starts.of(workers, making, self.cores)
+        return float(rest.sum()) + starting + self._lost(setup, seconds, rest, hidden)
+
+    def _setup(self, workers: int, making: Making, luck: float) -> queue.Setup:
+        # One that is measured may have been cut short by its worker falling idle.
+        idle, for_the_gil = self.hand_over_s, making.gil_share * _GIL_HAND_OVER_S
+        busy = max(making.busy_hand_over_s or idle, idle + for_the_gil * (making.gil_share >= 0.3))
+        return queue.Setup(
+            workers=workers,
+            depth=self._settings.get("prefetch_factor") or 2,
+            cores=max(self.cores * luck**-0.2, self._trainer_cores),
+            worker_cores=making.cores_each,
+            trainer_cores=self._trainer_cores,
+            hand_over_s=luck * idle,
+            busy_hand_over_s=luck * busy,
+        )
+
+    def _lost(self, setup: queue.Setup, making: Seconds, rest: Seconds, hidden: Seconds) -> float:
+        passes, ends = len(self._firsts), np.append(self._firsts[1:], len(rest))
+        # One long pass is sampled in several places.
+        count = min(passes, _MOST_PASSES) if len(rest) <= _MOST_STEPS else _MOST_PASSES
+        longest = len(rest) if len(rest) <= _MOST_STEPS else _MOST_STEPS // count
+        first_waits, lost, steps = [], 0.0, 0
+        for place in (np.arange(count) + 0.5) / count:
+            number = int(place * passes)
+            start, end = int(self._firsts[number]), int(ends[number])
+            start += int(max(0, end - start - longest) * (place * passes % 1))
+            rows = slice(start, min(end, start + longest))
+            parts = (making[rows].tolist(), rest[rows].tolist(), hidden[rows].tolist())
+            first_wait, later = queue.replay(setup, *parts)
+            first_waits.append(first_wait)
+            lost, steps = lost + later, steps + rows.stop - rows.start - 1
+        return float(np.mean(first_waits)) * passes + lost / max(steps, 1) * (len(rest) - passes)
