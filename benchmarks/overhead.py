@@ -29,6 +29,9 @@ def by_hand():
         total += clock() - start
 
 
+BASELINES = {"usual": by_hand_as_usually_written, "all local": by_hand}
+
+
 def with_phase():
     for _ in range(SPANS):
         with sw.phase("forward"):
@@ -41,7 +44,7 @@ def rested(work):
 
 
 def span_cost():
-    for name, baseline in (("usual", by_hand_as_usually_written), ("all local", by_hand)):
+    for name, baseline in BASELINES.items():
         with sw.record(quiet=True) as run:
             ratio, (low, high), base = paired(rested(baseline), rested(with_phase), 300)
         assert run.report().to_dict()["notes"] == []  # nothing was dropped
@@ -51,10 +54,9 @@ def span_cost():
 
 def span_cost_when_off():
     with sw.record(enabled=False):
-        ratio = paired(
-            lambda: seconds(by_hand_as_usually_written), lambda: seconds(with_phase), 300
-        )
-    show("span, turned off (usual)", ratio[0], 1.0)
+        for name, baseline in BASELINES.items():
+            ratio = paired(rested(baseline), rested(with_phase), 300)[0]
+            show(f"span, turned off ({name})", ratio, 1.0)
 
 
 def start_up_cost():
@@ -114,11 +116,12 @@ def step_cost(name, model, target, steps, device="cpu"):
 
     gc.freeze()  # attaching looks through all objects, and would empty the CPU's caches
     with sw.record(quiet=True) as run:
-        ratio, _, base = paired(plain, attached, ROUNDS)
+        ratio, (low, high), base = paired(plain, attached, ROUNDS)
     with sw.record(quiet=True, attach=True):
         early, _, late = (background_share(lambda: train(steps), s) for s in (5, 7, 10))
     assert run.report().to_dict()["train"]["steps"] >= ROUNDS * steps
-    detail = f"{ratio:.3f} + {late:.3f} background ({early:.3f} at first); {base * 1e6:.0f} us"
+    detail = f"{ratio:.3f} ({low:.3f} to {high:.3f}) + {late:.4f} background"
+    detail += f" ({early:.3f} at first); {base * 1e6:.0f} us"
     show(f"{name}, attached / plain", ratio + late * (device == "cpu"), target, detail)
 
 

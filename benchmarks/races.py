@@ -41,18 +41,18 @@ def single_runs(factor):
     return sw.compare("a", "b").to_dict()["verdict"]
 
 
-def measure(race, trials):
-    same, slower = zip(*((race(1), race(1.1)) for _ in range(trials)), strict=True)
+def measure(race, trials, slower_trials):
+    same, slower = [race(1) for _ in range(trials)], [race(1.1) for _ in range(slower_trials)]
     different = same.count("slower") + same.count("faster")
     name, unsure = race.__name__, same.count("inconclusive")
     show(f"{name}: false alarms, percent", different / trials * 100, 5, f"{unsure} inconclusive")
-    missed, unsure = trials - slower.count("slower"), slower.count("inconclusive")
-    show(f"{name}: misses, percent", missed / trials * 100, 10, f"{unsure} inconclusive")
+    missed, unsure = slower_trials - slower.count("slower"), slower.count("inconclusive")
+    show(f"{name}: misses, percent", missed / slower_trials * 100, 10, f"{unsure} inconclusive")
 
 
 if __name__ == "__main__":
     with use_scratch_folder() as scratch:
         os.chdir(scratch)
-        for race, trials in ((feeds, 40), (commands, 10), (single_runs, 40)):
+        for race, *trials in ((feeds, 40, 40), (commands, 20, 10), (single_runs, 40, 40)):
             if race.__name__ in (sys.argv[1:] or [race.__name__]):
-                measure(race, trials)
+                measure(race, *trials)

@@ -54,6 +54,13 @@ def test_one_run_a_side_cannot_show_a_small_change_and_several_can(run):
     assert (found["verdict"], found["a"]["runs"]) == ("slower", 6)
 
 
+def test_brief_runs_on_the_cpu_cannot_show_what_long_ones_can(run, clock, monkeypatch):
+    monkeypatch.setattr("time.process_time_ns", clock)
+    for forward, verdict in ((0.002, "inconclusive"), (0.2, "slower")):
+        a, b = (run(name, 0, forward * factor) for name, factor in (("a", 1), ("b", 1.5)))
+        assert sw.compare(a, b).to_dict()["verdict"] == verdict
+
+
 def test_a_wandering_pace_is_inconclusive(run):
     found = sw.compare(run("a", wander=0.4), run("b", wander=0.4, forward=0.034)).to_dict()
     assert (found["verdict"], found["phase"]) == ("inconclusive", None)

@@ -50,6 +50,20 @@ def test_without_workers_it_is_arithmetic(report, clock, faster, seconds):
     assert predicted["predicted_range_s"][0] < seconds < predicted["predicted_range_s"][1]
 
 
+def test_the_range_allows_for_the_caches_that_a_busy_loader_evicts(clock, monkeypatch):
+    monkeypatch.setattr("time.thread_time_ns", clock)
+    with sw.record(quiet=True) as run:
+        for _ in sw.steps(clock.loader(100, wait=0.01)):
+            clock.spend("forward", 0.001)
+
+    def predicted(**faster):
+        found = run.report().whatif(faster=faster).to_dict()
+        return [found["predicted_loop_s"], *found["predicted_range_s"]]
+
+    assert predicted(data=10) == approx([0.2, 0.2 * 0.97 - 0.9 * 0.04, 0.2 * 1.03])
+    assert predicted(forward=2) == approx([1.05, 1.05 * 0.97, 1.05 * 1.03])
+
+
 def test_a_loader_that_cannot_be_seen_into_gives_a_bound_and_says_so(report, clock):
     predicted = report(clock.loader(100, wait=3)).whatif(workers=4)
     assert predicted.to_dict()["predicted_range_s"] == approx([350, 650])

@@ -19,6 +19,7 @@ from stepwatch._analysis.races.pace import OCCASIONAL, Pace, error_of_sum
 # and that belief counts for as much as so many repeats.
 _RUN_NOISE, _RUN_NOISE_WEIGHT = 0.015, 4
 _BRIEF_NOISE = 0.06  # more for a second on the CPU, which may all fall into a slow spell
+_BRIEFEST_S = 0.1  # that noise grows as runs get shorter, down to this
 _UNSEEN = 1.10  # "no difference" means that a change of this size would have shown
 _SAME = 1.02
 
@@ -101,7 +102,9 @@ def _cost(pace: Pace, unit: str, counts: list[str]) -> _Cost:
     for phase in pace.occasional_s.keys() & counts:
         by_phase[phase] = float(pace.occasional_s[phase].sum()) / work.whole
         errors.append(error_of_sum(pace.occasional_s[phase]) / work.whole)
-    spell = _BRIEF_NOISE * pace.cpu_share / math.sqrt(max(1.0, sum(pace.training_s.values())))
+    spell = (
+        _BRIEF_NOISE * pace.cpu_share / math.sqrt(max(_BRIEFEST_S, sum(pace.training_s.values())))
+    )
     noise = max(_RUN_NOISE + spell, work.drift)
     return _Cost(by_phase, math.hypot(*errors) / max(sum(by_phase.values()), 1e-12), noise)
 

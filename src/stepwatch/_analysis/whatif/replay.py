@@ -23,6 +23,7 @@ _GIL_HAND_OVER_S = 0.02  # the worker's sending thread waits out several switch 
 
 _MOST_PASSES, _MOST_STEPS = 8, 1600  # that are replayed; the rest is taken to be alike
 _MOST_MISFIT = 0.25
+_MOST_COLD_S, _MOST_COLD_SHARE = 0.0005, 0.4  # of a step, as measured on the demo's job
 
 
 class Replay:
@@ -99,7 +100,15 @@ class Replay:
         )
         margin = NOISE + self._misfit / 2
         low, high = min(seconds, *others) * (1 - margin), max(seconds, *others) * (1 + margin)
-        return Prediction(loop_s, seconds, low, high)
+        return Prediction(loop_s, seconds, low - self._cold_s(change, self.making), high)
+
+    def _cold_s(self, change: Change, making: Making) -> float:
+        """What else a change may save: a busy loader in the loop evicts the model's caches."""
+        if self.workers or (making.cpu_share or 0.0) < loader.BUSY:
+            return 0.0
+        relief = 1.0 if change.workers else max(0.0, 1 - 1 / self._data_factor(change))
+        each = np.minimum(_MOST_COLD_SHARE * self._rest_after(change), making.seconds / 2)
+        return relief * float(np.minimum(each, _MOST_COLD_S).sum())
 
     def _why_a_bound(self, change: Change) -> str | None:
         moves_workers = change.workers not in (None, self.workers) or change.persistent
