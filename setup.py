@@ -1,5 +1,6 @@
 """The C hot path. It is optional: without a compiler, its Python twin takes over."""
 
+import sys
 import sysconfig
 from glob import glob
 
@@ -9,6 +10,8 @@ HOT_PATH = Extension(
     "stepwatch._recorder._hot",
     ["src/c/module.c"],
     depends=sorted(glob("src/c/*.h")),
+    # A probe runs on cold caches, where less code and fewer jumps are faster.
+    extra_compile_args=["-O2", "-fno-plt"] if sys.platform == "linux" else [],
     py_limited_api=True,
     optional=True,
 )

@@ -15,7 +15,7 @@ from torch import nn
 import stepwatch as sw
 from stepwatch._launch.attach import Attachment
 
-SPANS, ROUNDS = 20_000, 1000
+SPANS = 20_000
 
 
 def by_hand_as_usually_written():
@@ -86,7 +86,7 @@ def background_share(work, duration):
     return (background_seconds() - before) / elapsed
 
 
-def step_cost(name, model, target, steps, device="cpu"):
+def step_cost(name, model, target, steps, rounds=1000, device="cpu"):
     model.to(device)
     optimizer, criterion = torch.optim.SGD(model.parameters(), 1e-3), nn.CrossEntropyLoss()
     inputs, labels = torch.randn(32, 64), torch.randint(10, (32,))
@@ -116,10 +116,10 @@ def step_cost(name, model, target, steps, device="cpu"):
 
     gc.freeze()  # attaching looks through all objects, and would empty the CPU's caches
     with sw.record(quiet=True) as run:
-        ratio, (low, high), base = paired(plain, attached, ROUNDS)
+        ratio, (low, high), base = paired(plain, attached, rounds)
     with sw.record(quiet=True, attach=True):
         early, _, late = (background_share(lambda: train(steps), s) for s in (5, 7, 10))
-    assert run.report().to_dict()["train"]["steps"] >= ROUNDS * steps
+    assert run.report().to_dict()["train"]["steps"] >= 1000 * steps
     detail = f"{ratio:.3f} ({low:.3f} to {high:.3f}) + {late:.4f} background"
     detail += f" ({early:.3f} at first); {base * 1e6:.0f} us"
     show(f"{name}, attached / plain", ratio + late * (device == "cpu"), target, detail)
@@ -141,8 +141,8 @@ if __name__ == "__main__":
         span_cost()
         span_cost_when_off()
         start_up_cost()
-        step_cost("three-layer MLP", mlp(), 1.02, steps=10)
-        step_cost("100 modules", hundred_modules(), 1.05, steps=2)
+        step_cost("three-layer MLP", mlp(), 1.02, steps=10, rounds=2500)
+        step_cost("100 modules", hundred_modules(), 1.05, steps=2, rounds=500)
         if torch.accelerator.is_available():
             device = torch.accelerator.current_accelerator().type
             step_cost(f"MLP on {device}", mlp(), 1.03, steps=10, device=device)

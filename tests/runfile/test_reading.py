@@ -95,6 +95,12 @@ def test_a_chunk_that_inflates_past_the_limit_is_skipped(file):
     assert (report["train"]["steps"], len(report["notes"])) == (50, 1)
 
 
+@pytest.mark.parametrize("noise", [1, 65_535, 65_536, 200_000, 400_000])
+def test_a_chunk_that_is_partly_stored_is_an_ordinary_zlib_stream(noise):
+    content = bytes(range(250)) * 800
+    assert zlib.decompress(fmt.chunk(fmt.RECORDS, content, noise)[fmt.CHUNK.size :]) == content
+
+
 def test_a_stray_file_beside_a_run_is_named(file):
     Path("run/stray.swr").write_text("hello, world")
     report = sw.load("run").to_dict()

@@ -145,7 +145,8 @@ class Flusher:
         cost = self._records * self._record_cost + self._thread_cost
         head = fmt.RECORDS_HEAD.pack(self._since, until, cost, count, dropped)
         self._since = now
-        chunks = fmt.chunk(fmt.RECORDS, head + packed)
+        # The two lowest bytes of each time are noise.
+        chunks = fmt.chunk(fmt.RECORDS, head + packed, len(head) + 2 * count)
         if dropped:  # an empty chunk says where the gap ends, should this flush be the last
             head = fmt.RECORDS_HEAD.pack(now, now, cost, 0, 0)
             chunks += fmt.chunk(fmt.RECORDS, head + fmt.pack_rows([]))

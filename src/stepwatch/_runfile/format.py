@@ -28,6 +28,8 @@ RECORDS_HEAD = struct.Struct("<qqqIQ")
 PLANE_MASK = struct.Struct("<I")
 COLUMNS = (("time", 8), ("value", 8), ("subject", 4), ("node", 2), ("track", 2), ("op", 1))
 RECORD_BYTES = sum(width for _, width in COLUMNS)
+_ZLIB_HEADER, _LONGEST_STORED_BLOCK = b"\x78\x01", 0xFFFF
+
 ASIDE = 0  # the track of back-dated records, which belong to no thread
 AUTOMATIC = "automatic"  # the kind of a name that an adapter uses
 HANG_AFTER_S = 10.0  # where a run gives no `hang_after`
@@ -44,9 +46,21 @@ def checksum(kind: int, payload: bytes) -> int:
     return zlib.crc32(payload, zlib.crc32(bytes([kind])))
 
 
-def chunk(kind: int, content: bytes) -> bytes:
-    payload = zlib.compress(content, 1)
+def chunk(kind: int, content: bytes, noise: int = 0) -> bytes:
+    """The first `noise` bytes are stored as they are: trying to compress noise is slowest."""
+    payload = _stored_then_deflated(content, noise) if noise else zlib.compress(content, 1)
     return CHUNK.pack(SYNC, kind, len(payload), checksum(kind, payload)) + payload
+
+
+def _stored_then_deflated(content: bytes, stored: int) -> bytes:
+    """One ordinary zlib stream. Python can't change the level within one, so it is joined here."""
+    parts = [_ZLIB_HEADER]
+    for start in range(0, stored, _LONGEST_STORED_BLOCK):
+        block = content[start : min(stored, start + _LONGEST_STORED_BLOCK)]
+        parts += [struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block]
+    rest = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
+    parts += [rest.compress(content[stored:]), rest.flush()]
+    return b"".join([*parts, zlib.adler32(content).to_bytes(4, "big")])
 
 
 def json_chunk(kind: int, content: object) -> bytes:
