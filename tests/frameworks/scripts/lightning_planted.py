@@ -19,7 +19,8 @@ class Model(lightning.LightningModule):
         self.slow = Slow()
 
     def training_step(self, batch):
-        self.log("loss", loss := self.slow(**batch)["loss"])
+        with planted.own("forward"):  # the first log takes tens of milliseconds
+            self.log("loss", loss := self.slow(**batch)["loss"])
         return loss
 
     def validation_step(self, batch):
