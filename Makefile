@@ -8,7 +8,9 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/c/*)
 demo: .venv/demo-installed
 	$(BIN)/stepwatch demo
 
+# Hundreds of tests start an interpreter, which may not be allowed to write bytecode itself.
 test: lint .venv-mxnet/installed browser
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q -n 2 tests/recorder tests/frameworks/test_torch_loops.py
 
@@ -50,8 +52,10 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e '.[demo]'
 	touch $@
 
+# pip would compile on one core, the packages' own tests too. A few files need a newer Python.
 .venv/test-installed: $(BUILD_INPUTS) tests/requirements.txt | $(BIN)/python
-	$(BIN)/pip install -q -r tests/requirements.txt -e '.[demo,dev]'
+	$(BIN)/pip install -q --no-compile -r tests/requirements.txt -e '.[demo,dev]'
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@
 
 # MXNet needs NumPy 1.23, and so Python 3.10 or 3.11. It also needs the system's libgomp.
