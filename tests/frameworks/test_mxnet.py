@@ -19,7 +19,7 @@ def test_a_script_that_is_not_changed(style):
     report, own = run("-m", "stepwatch", "run", SCRIPTS / "mxnet_planted.py", style)
     assert (counts(report), report["notes"]) == ((20, 20, 154, 2), [])
     assert {"validation", "checkpoint"} <= report["loop_time_s"].keys()
-    assert_shares(report, own, points=5)
+    assert_shares(report, own, points=3)
 
 
 @pytest.mark.parametrize("style", ["module", "gluon"])

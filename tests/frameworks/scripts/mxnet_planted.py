@@ -2,13 +2,15 @@
 
 import sys
 import time
+from itertools import pairwise
 
 import mxnet as mx
 import numpy as np
-from planted import own, plant, tell, time_s
+from planted import own, tell, time_s
 
 X, Y = np.ones((77, 4), "float32"), np.ones((77, 1), "float32")
 WAIT_S, STEP_S = 0.1, 0.04
+fetches, engine_done = [], [0.0]
 
 
 class Sleep(mx.operator.CustomOp):
@@ -20,6 +22,7 @@ class Sleep(mx.operator.CustomOp):
 
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
         self.assign(in_grad[0], req[0], out_grad[0])
+        engine_done.append(time.perf_counter())
 
 
 @mx.operator.register("sleep")
@@ -30,8 +33,9 @@ class SleepProperties(mx.operator.CustomOpProp):
 
 class Slow(mx.io.NDArrayIter):
     def next(self):
-        batch = super().next()
-        plant("data", WAIT_S)
+        began, batch = time.perf_counter(), super().next()
+        time.sleep(WAIT_S)
+        fetches.append((began, time.perf_counter()))
         return batch
 
 
@@ -71,7 +75,7 @@ else:
                 network(batch).wait_to_read()
         network.save_parameters("model.params")
 mx.nd.waitall()
-if sys.argv[1] == "gluon":  # the engine works through the start of each fetch but the first
-    time_s["data"] -= 18 * STEP_S
-time_s["compute"] = 20 * STEP_S
+for (began, fetched), (previous, done) in zip(fetches, pairwise(engine_done), strict=True):
+    time_s["data"] += fetched - max(began, previous)  # the engine may work into the fetch
+    time_s["compute"] += done - fetched
 tell(numpy=np.__version__)
