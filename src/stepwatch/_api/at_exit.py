@@ -12,7 +12,7 @@ from stepwatch._recorder import faults
 from stepwatch._runfile import folders
 
 _PEERS_PATIENCE_S = 2.0  # other nodes' ranks end a moment after this one
-_MOST_BYTES_AT_EXIT, _BYTES_A_FILE = 8_000_000, 4000  # about three seconds of reading
+_MOST_BYTES_AT_EXIT, _BYTES_A_FILE = 8_000_000, 4000  # a few seconds of reading
 
 
 def show_report(folder: str) -> None:
