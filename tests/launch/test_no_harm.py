@@ -43,7 +43,6 @@ def signalled(command, number, send, before=lambda: None):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     first_line = process.stdout.readline()
     time.sleep(0.5)

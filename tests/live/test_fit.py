@@ -96,8 +96,7 @@ def test_a_failed_save_damages_nothing():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_after_the_step_in_hand(number):
     job = script("""
-        import json, os, signal, sys, pathlib, stepwatch as sw
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        import json, os, sys, pathlib, stepwatch as sw
         seen = []
         def step(batch):
             if len(seen) == 5 and sys.argv[1:]:
