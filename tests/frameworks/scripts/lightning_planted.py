@@ -19,7 +19,7 @@ class Model(lightning.LightningModule):
         self.slow = Slow()
 
     def training_step(self, batch):
-        with planted.own("forward"):  # the first log takes tens of milliseconds
+        with planted.own("forward"):  # after a resume, the first log takes about 30 ms
             self.log("loss", loss := self.slow(**batch)["loss"])
         return loss
 
