@@ -8,6 +8,7 @@ from support import STEPWATCH, environment, latest, stepwatch
 
 import stepwatch as sw
 from stepwatch import _units
+from stepwatch._views import terminal
 
 HOSTILE = "\x1b[31m[bold]größe|<b>\nx"
 
@@ -68,6 +69,32 @@ def test_many_epochs_and_phases_still_fit_one_screen(clock):
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
     assert run.report()._repr_markdown_().count("| 2.00 s | 1 | 2.00 s |") == 1000
+
+
+@pytest.mark.parametrize("notes", [0, 1, 9])
+@pytest.mark.parametrize("findings", [1, 2, 3, 6])
+def test_a_crowded_report_fits_one_screen_and_says_what_it_left_out(clock, findings, notes):
+    with sw.record(quiet=True) as run:
+        for _ in sw.epochs(16):
+            for _ in sw.steps(clock.loader(2, wait=9)):
+                sw.log(loss=1)
+                for part in range(9):
+                    clock.spend(f"part {part}", 1)
+    report = run.report().to_dict()
+    (verdict,) = report["findings"]
+    report["findings"] += [{**verdict, "message": "Another: " + "word " * 20}] * (findings - 1)
+    report["notes"] = ["A doubt: " + "word " * 20] * notes
+    text = terminal.as_text(report)
+
+    def told(shown, left_out):
+        return len(re.findall(shown, text)) + sum(map(int, re.findall(left_out, text)))
+
+    assert len(text.splitlines()) <= 24
+    assert text.splitlines()[1].startswith("Input-bound")
+    assert told("Another: ", r"(\d) more finding") == findings - 1
+    assert told("A doubt: ", r"(\d) more: ") == notes
+    assert told(r"\n(data|part \d) ", r"(\d) smaller row") == len(report["phases"]) == 10
+    assert re.search(r"\ndata .*\nwork .*\nstep .*\nrate ", text, re.S)
 
 
 def test_json_is_what_python_gets(run):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, NamedTuple
 
 from rich.text import Text
 
@@ -24,10 +25,16 @@ from stepwatch._views.console import (
 from stepwatch._views.wording import plain
 
 HEIGHT = 24
-_FEWEST_TREE_ROWS = 10
+_TREE_HEADING = 2  # lines
 _NAME, _BAR = 24, 24
-_MOST_NOTES = 4
 _NOTABLE = 0.02  # of the loop
+
+
+class _Layout(NamedTuple):
+    tree_rows: int = 10  # at least: the tree takes whatever room is left
+    other_findings: int = 2
+    notes: int = 4
+    without: tuple[str, ...] = ()  # labels of facts
 
 
 def show(report: Data, file: IO[str]) -> None:
@@ -42,18 +49,37 @@ def as_text(report: Data) -> str:
 def render(report: Data, ascii_only: bool) -> list[Text]:
     state = wording.headline(report)
     name = fit(plain(report["name"]), WIDTH - len("stepwatch : ") - len(state)).rstrip()
-    top = [Text.assemble(("stepwatch ", "dim"), (name, "bold"), f": {state}"), *_findings(report)]
-    bottom = _facts(report) + _notes(report["notes"])
-    # On a crowded screen, the lines that matter least give way to the tree.
-    needed = len(top) + 2 + min(len(report["phases"]), _FEWEST_TREE_ROWS)
+    title = Text.assemble(("stepwatch ", "dim"), (name, "bold"), f": {state}")
+    facts = _facts(report)
+
+    def screen(layout: _Layout) -> list[Text]:
+        top = [title, *_findings(report, layout.other_findings)]
+        kept = [line for label, line in facts if label not in layout.without]
+        bottom = kept + _notes(report["notes"], layout.notes)
+        room = max(layout.tree_rows, HEIGHT - len(top) - len(bottom) - _TREE_HEADING)
+        return [*top, *_tree(report, room, ascii_only), *bottom]
+
+    fitting = (lines for lines in map(screen, _ever_tighter()) if len(lines) <= HEIGHT)
+    # If it must scroll anyway, as a hang's stack can make it, cutting gains nothing.
+    return next(fitting, None) or screen(_Layout())
+
+
+def _ever_tighter() -> Iterator[_Layout]:
+    """What matters least gives way first."""
+    layout = _Layout()
+    yield layout
     for label in ("system", "workers", "threads", "ranks", "lines"):
-        if needed + len(bottom) > HEIGHT:
-            bottom = [line for line in bottom if not line.plain.startswith(f"{label:<{LABEL}}")]
-    room = max(_FEWEST_TREE_ROWS, HEIGHT - len(top) - len(bottom) - 2)
-    return [*top, *_tree(report, room, ascii_only), *bottom]
+        yield (layout := layout._replace(without=(*layout.without, label)))
+    yield (layout := layout._replace(tree_rows=6))
+    yield (layout := layout._replace(other_findings=1))
+    yield (layout := layout._replace(other_findings=0))
+    yield (layout := layout._replace(tree_rows=4))
+    for label in ("own cost", "per batch", "compiled", "metrics"):
+        yield (layout := layout._replace(without=(*layout.without, label)))
+    yield layout._replace(notes=2)
 
 
-def _findings(report: Data) -> list[Text]:
+def _findings(report: Data, most_others: int) -> list[Text]:
     verdict, *others = report["findings"]
     style = {"severe": "bold red", "moderate": "bold yellow"}.get(verdict["severity"], "bold")
     lines = wrapped(verdict["message"], style) + wrapped(
@@ -61,10 +87,10 @@ def _findings(report: Data) -> list[Text]:
     )
     if hang := report["progress"]["hang"]:
         lines += map(Text, wording.stack(hang["stack"][-8:]))
-    for finding in others[:2]:
+    for finding in others[:most_others]:
         lines += wrapped(finding["message"], rest="  ")
-    if len(others) > 2:
-        lines.append(Text(f"{counted(len(others) - 2, 'more finding')}: see --markdown", "dim"))
+    if hidden := len(others[most_others:]):
+        lines.append(Text(f"{counted(hidden, 'more finding')}: see --markdown", "dim"))
     return lines
 
 
@@ -107,7 +133,8 @@ def _largest(rows: list[Data], count: int) -> list[Data]:
     return [row for row in rows if id(row) in kept]
 
 
-def _facts(report: Data) -> list[Text]:
+def _facts(report: Data) -> list[tuple[str, Text]]:
+    """Each line with the label of the fact that it is part of."""
     facts = wording.facts(report)
     if report["train"]["batch_s"] is not None:
         after_rate = sum(
@@ -119,7 +146,8 @@ def _facts(report: Data) -> list[Text]:
         for number, part in enumerate(
             textwrap.wrap(text, WIDTH - LABEL, max_lines=2, placeholder=" ..")
         ):
-            lines.append(Text.assemble((f"{'' if number else label:<{LABEL}}", "dim"), part))
+            margin = f"{'' if number else label:<{LABEL}}"
+            lines.append((label, Text.assemble((margin, "dim"), part)))
     return lines
 
 
@@ -138,8 +166,8 @@ def _elided(items: list[str], most: int) -> str:
     return ", ".join(items)
 
 
-def _notes(notes: list[str]) -> list[Text]:
-    if len(notes) > _MOST_NOTES:
-        notes = [*notes[: _MOST_NOTES - 1], f"{len(notes) - _MOST_NOTES + 1} more: see --markdown"]
+def _notes(notes: list[str], most: int) -> list[Text]:
+    if len(notes) > most:
+        notes = [*notes[: most - 1], f"{len(notes) - most + 1} more: see --markdown"]
     label = f"{'note':<{LABEL}}"
     return [line for note in notes for line in wrapped(note, "yellow", label, " " * LABEL)]
