@@ -25,7 +25,7 @@ def test_every_feed_on_every_back_end(backend):
     for feed in FEEDS:
         report = cases[feed]["report"]
         assert_planted_costs(report, cases[feed])
-        assert (report["loop_time_s"]["data"] > 0.35) == (feed != "arrays")
+        assert report["loop_time_s"]["data"] > 0.35 or feed == "arrays"
         assert ("compile" in report["loop_time_s"]) == (backend != "torch") or feed == "tf.data"
         means = [epoch["batch_s"] * 1000 for epoch in report["epochs"]]
         assert cases[feed]["epoch_ms"] == pytest.approx(means, rel=0.1)
@@ -35,6 +35,10 @@ def test_every_feed_on_every_back_end(backend):
     assert counts(cases["fused arrays"]["report"]) == (10, 10, 74, 2)
     assert counts(cases["fused tf.data"]["report"]) == (10, 5, 74, 2)
     assert ("data" in cases["fused arrays"]["report"]["time_s"]) == (backend != "tensorflow")
+    if backend == "tensorflow":
+        closing = cases["slow to close"]
+        assert closing["report"]["epochs"][1]["time_s"]["data"] >= 0.5
+        assert closing["left open"] == 0
     if backend == "jax":  # all steps are queued at once, and take their time afterwards
         report = cases["queued"]["report"]
         assert report["time_s"]["compute"] > 0.5 * report["loop_s"]

@@ -12,9 +12,9 @@ import planted
 from planted import own, plant
 
 BACKEND = keras.backend.backend()
-BATCHES, SIZE, SAMPLES, WAIT_S, STEP_S = 5, 8, 37, 0.25, 0.12
+BATCHES, SIZE, SAMPLES, WAIT_S, STEP_S, CLOSE_S = 5, 8, 37, 0.25, 0.12, 0.5
 X, Y = np.ones((SAMPLES, 4), "float32"), np.ones((SAMPLES, 1), "float32")
-slow = True
+slow, open_sources = True, []
 
 
 def work(inputs):
@@ -89,16 +89,29 @@ def generate():
         yield from map(batch, range(BATCHES))
 
 
-def tf_data():
+def tf_data(source=lambda: map(batch, range(BATCHES))):
     import tensorflow as tf
 
     shapes = tf.TensorSpec((None, 4)), tf.TensorSpec((None, 1))
-    data = tf.data.Dataset.from_generator(
-        lambda: map(batch, range(BATCHES)), output_signature=shapes
-    )
+    data = tf.data.Dataset.from_generator(source, output_signature=shapes)
     options = tf.data.Options()
     options.autotune.enabled = False
     return {"x": data.with_options(options)}
+
+
+def slow_to_close():
+    """Its length is known, so Keras drops each epoch's iterator without draining it."""
+    import tensorflow as tf
+
+    def source():
+        open_sources.append(source)
+        try:
+            yield from [(X[:SIZE], Y[:SIZE])] * BATCHES
+        finally:
+            time.sleep(CLOSE_S)
+            open_sources.pop()
+
+    return {"x": tf_data(source)["x"].apply(tf.data.experimental.assert_cardinality(BATCHES))}
 
 
 def torch_loader():
@@ -128,7 +141,7 @@ def fit(feed, callbacks, accumulation=None, **options):
     saver = keras.callbacks.ModelCheckpoint("model.weights.h5", save_weights_only=True)
     callbacks = [*callbacks, Clock(), saver]
     model.fit(
-        **FEEDS[feed](),
+        **feed(),
         epochs=2,
         validation_data=(X, Y),
         callbacks=callbacks,
@@ -140,7 +153,7 @@ def fit(feed, callbacks, accumulation=None, **options):
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["plain"]:
-        planted.tell(weights=fit("tf.data", []).get_weights()[0].tolist())
+        planted.tell(weights=fit(tf_data, []).get_weights()[0].tolist())
         sys.exit()
 
     import stepwatch as sw
@@ -159,8 +172,8 @@ if __name__ == "__main__":
         }
         return model
 
-    for feed in FEEDS:
-        model = record(feed, feed)
+    for name, feed in FEEDS.items():
+        model = record(name, feed)
     model.evaluate(X, Y, callbacks=[callback := sw.keras.Callback(quiet=True)], verbose=0)
     cases["evaluate"] = {"report": callback.report().to_dict()}
     if BACKEND == "jax":
@@ -172,6 +185,9 @@ if __name__ == "__main__":
         heavy.fit(rows, rows, 512, verbose=0, callbacks=[callback])
         cases["queued"] = {"report": callback.report().to_dict(), "mean_ms": callback.mean_ms}
     slow = False
-    record("fused arrays", "arrays", steps_per_execution=4)
-    record("fused tf.data", "tf.data", steps_per_execution=4, accumulation=2)
+    if BACKEND == "tensorflow":
+        record("slow to close", slow_to_close)
+        cases["slow to close"]["left open"] = len(open_sources)
+    record("fused arrays", FEEDS["arrays"], steps_per_execution=4)
+    record("fused tf.data", tf_data, steps_per_execution=4, accumulation=2)
     print(json.dumps(cases))

@@ -22,6 +22,7 @@ _EXACT_IN_FLOAT32 = 1 << 24
 current: Epoch | None = None
 latest: Tally | None = None
 _unapplied: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_last_read: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 class Tally(NamedTuple):
@@ -52,11 +53,13 @@ class Epoch:
         self._optimizer = getattr(model, "optimizer", None)
         self._accumulates = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
         self._computing = False
-        vars(model)["train_function"] = self._stand_in = self._step
+        self._stand_in: Function | None = self._step
+        vars(model)["train_function"] = self._stand_in
 
     def end(self) -> None:
         if vars(self._model).get("train_function") is self._stand_in:
             vars(self._model)["train_function"] = self._train
+        self._stand_in = None  # a cycle would keep the feed open until the next collection
         trainer.steps_end()
 
     def _step(self, *args: Any) -> Any:
@@ -163,6 +166,7 @@ class OnTensorFlow(Epoch):
         else:
             self._computing = self._span.enter()
         try:
+            self._turn_to(iterator)
             logs = self._train(iterator)
         finally:
             self._end_wait()
@@ -173,6 +177,11 @@ class OnTensorFlow(Epoch):
         else:
             self._count_fused()
         return logs
+
+    def _turn_to(self, iterator: Any) -> None:
+        """The last epoch's iterator may be slow to close. Held until now, it closes in a span."""
+        if self.iterator is not None:
+            _last_read[self.iterator] = iterator
 
     def got(self, batch: Any) -> None:
         self._end_wait()
