@@ -2,14 +2,16 @@ PYTHON ?= python3
 MXNET_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/c/*)
+FIND_CHROMIUM := command -v chromium || command -v chromium-browser || command -v google-chrome
 
-.PHONY: demo test lint bench fuzz browser
+.PHONY: demo test lint bench fuzz browser system-browser
 
 demo: .venv/demo-installed
 	$(BIN)/stepwatch demo
 
 # Hundreds of tests start an interpreter, which may not be allowed to write bytecode itself.
-test: lint .venv-mxnet/installed browser
+test:
+	$(MAKE) -j 3 lint .venv-mxnet/installed browser
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2 --dist worksteal
 	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q -n 2 tests/recorder tests/frameworks/test_torch_loops.py
@@ -40,10 +42,12 @@ fuzz: .venv/test-installed
 	KILLS=100 $(BIN)/pytest -qs tests/launch/test_faults.py -k killed
 
 # The HTML report is tested in Chromium. Only root's is installed for the whole system.
-browser: .venv/test-installed
-	@command -v chromium || command -v chromium-browser || command -v google-chrome \
-	|| { [ "$$(id -u)" = 0 ] && apt-get -qq update && apt-get -qq install -y chromium >/dev/null; } \
-	|| $(BIN)/playwright install chromium
+browser: .venv/test-installed system-browser
+	@$(FIND_CHROMIUM) || $(BIN)/playwright install chromium
+
+system-browser:
+	@$(FIND_CHROMIUM) || [ "$$(id -u)" != 0 ] \
+	|| { apt-get -qq update && apt-get -qq install -y chromium >/dev/null; } || true
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -59,8 +63,13 @@ $(BIN)/python:
 	touch $@
 
 # MXNet needs NumPy 1.23, and so Python 3.10 or 3.11. It also needs the system's libgomp.
-.venv-mxnet/installed: $(BUILD_INPUTS) tests/requirements-mxnet.txt
+.venv-mxnet/required: tests/requirements-mxnet.txt
 	$(MXNET_PYTHON) -m venv .venv-mxnet
+	.venv-mxnet/bin/pip install -q -r $<
+	touch $@
+
+# Both environments build the extension in src, so they take turns.
+.venv-mxnet/installed: $(BUILD_INPUTS) .venv-mxnet/required | .venv/test-installed
 	.venv-mxnet/bin/pip install -q -r tests/requirements-mxnet.txt -e .
 	touch $@
 
