@@ -53,13 +53,12 @@ class Epoch:
         self._optimizer = getattr(model, "optimizer", None)
         self._accumulates = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
         self._computing = False
-        self._stand_in: Function | None = self._step
-        vars(model)["train_function"] = self._stand_in
+        # Not kept on self: that cycle would hold the feed open until the next collection.
+        vars(model)["train_function"] = self._step
 
     def end(self) -> None:
-        if vars(self._model).get("train_function") is self._stand_in:
+        if vars(self._model).get("train_function") == self._step:
             vars(self._model)["train_function"] = self._train
-        self._stand_in = None  # a cycle would keep the feed open until the next collection
         trainer.steps_end()
 
     def _step(self, *args: Any) -> Any:
