@@ -12,6 +12,7 @@ from support import STEPWATCH, script, verdict, wait_for
 
 import stepwatch as sw
 from stepwatch._recorder import session
+from stepwatch._runfile.notes import Idle
 
 SPINS = "import os\nwhile not os.path.exists('go'): sum(range(10**5))"
 JOB = """
@@ -78,7 +79,7 @@ def test_what_counts_as_a_hang_in_a_first_step(clock, monkeypatch, phase, second
     with sw.record(quiet=True) as run:
         for _ in sw.steps(range(1)):
             with sw.phase(phase):
-                session.note("idle", since=clock.ns if is_idle else None)
+                session.note(Idle(since=clock.ns if is_idle else None))
                 clock.sleep(seconds)
                 assert (verdict(run.report().to_dict()) == "hang") == hangs
 
@@ -87,7 +88,7 @@ def test_an_unmarked_first_step_begins_with_the_models_call(clock, monkeypatch):
     import torch
 
     def verdict_after_a_wait():
-        session.note("idle", since=clock.ns)
+        session.note(Idle(since=clock.ns))
         clock.sleep(60)
         return verdict(run.report().to_dict())
 

@@ -11,6 +11,7 @@ import stepwatch as sw
 from stepwatch._analysis.comparisons.results import TriedChange
 from stepwatch._analysis.comparisons.whole_job import Length, length_of, project
 from stepwatch._recorder import session
+from stepwatch._runfile import notes
 from stepwatch._trial.evidence import Evidence
 from stepwatch._tune.search import Search, steps_for
 from stepwatch._tune.trials import Trial, TrialError
@@ -51,13 +52,15 @@ class Planted:
         step_s = self.step_s + sum(s for name, s in self.costs.items() if name not in changes)
         step_s *= self.meddle(len(self.calls), changes, collects)
         with sw.record(quiet=True, steps=self.epochs * self.per_epoch) as run:
-            session.note("given", **{"with": changes})
-            session.note("changed", **{n: {"edit": n, "places": ["job.py:3"]} for n in changes})
+            session.note(notes.Given.read({"with": changes}))
+            session.note(
+                notes.Changes({n: notes.Change(edit=n, places=["job.py:3"]) for n in changes})
+            )
             now = {name: changes.get(name, value) for name, value in self.facts.items()}
             flags = {name: None for name, value in now.items() if value is True}
-            session.note("settings", flags=flags, threads=now.get("threads"), cores=2)
+            session.note(notes.Settings(flags=flags, threads=now.get("threads"), cores=2))
             if "num_workers" in now:
-                session.note("loader", declared=True, num_workers=now["num_workers"])
+                session.note(notes.Loader(declared=True, num_workers=now["num_workers"]))
             self.clock.sleep(START_S)
             once_s = sum(self.first_step_s.get(name, 0) for name in changes)
             done = self.train(steps, step_s, once_s, self.wait_s(changes))
@@ -76,7 +79,7 @@ class Planted:
                     self.clock.spend("forward", step_s + once_s * (not done))
                     if (done := done + 1) == most:
                         steps.finish()  # now, and not within a later trial
-                        session.note("stopped", max_steps=most)
+                        session.note(notes.Stopped(max_steps=most))
                         return done
                 self.clock.spend("validation", self.validation_s)
         return done

@@ -11,6 +11,7 @@ import pytest
 from support import STEPWATCH, latest, line_of, script, stepwatch, wait_for
 
 from stepwatch._analysis.report import changes_of
+from stepwatch._runfile.notes import Settings
 from stepwatch._tune.effects import Effect, Repeatable, effect_of
 from stepwatch._tune.trials import TrialError, Trials
 from stepwatch._tune.working_folder import WorkingFolder
@@ -203,7 +204,7 @@ def test_pytorchs_settings_take_hold_and_their_effects_are_seen(trial):
 
     mild = trial(TORCH, {"detect_anomaly": False, "num_workers": 1, "gc_freeze": True})
     assert effect_of(unchanged, mild.evidence, Repeatable(), "numerics") == Effect("same")
-    assert "flags" not in mild.job.noted("settings")
+    assert not mild.job.noted(Settings).flags
 
     changes = {"threads": 1, "fused_optimizer": True, "autocast": "bfloat16", "num_workers": 2}
     changes |= {"channels_last": True, "tf32": True, "persistent_workers": True}
@@ -243,7 +244,7 @@ def test_the_settings_of_keras_and_tensorflow_take_hold(trial, monkeypatch):
     ]
     assert list(done.evidence.losses) == ["1:3", "1:7", "1:11", "1:15"]
     assert list(done.evidence.weights) == ["16"] and not Path("logs").exists()
-    assert "flags" not in done.job.noted("settings")
+    assert not done.job.noted(Settings).flags
     assert [one.read_text() for one in (Path("model.keras"), *Path("saved").iterdir())] == [
         "mine"
     ] * 2

@@ -11,6 +11,7 @@ from stepwatch._hints import Any
 from stepwatch._recorder import faults, session
 from stepwatch._recorder.hot import Probe, Span
 from stepwatch._recorder.pure_python import Advice
+from stepwatch._runfile import notes
 
 _INHERITED = object()
 
@@ -83,12 +84,12 @@ class Patches:
     def warn_of_missing(self, module: str) -> None:
         framework = module.partition(".")[0]
         version = str(getattr(sys.modules.get(framework), "__version__", ""))
-        session.note("frameworks", **{framework: version})
+        session.note(notes.Frameworks({framework: version}))
         if self._missing:
             lost = ", ".join(dict.fromkeys(self._missing))
             self._missing.clear()
             message = f"{framework} {version} differs from the known versions: not measured: {lost}"
-            session.note("warning", message=message)
+            session.note(notes.Warning(message=message))
             if faults.strict():
                 raise RuntimeError(message)
             faults.warn_once(f"version of {framework}", message)

@@ -12,6 +12,7 @@ from stepwatch._devices import arrays, copies, metrics
 from stepwatch._recorder import bounds, loaders, names, session
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
+from stepwatch._runfile.notes import Plan
 
 
 def epoch_starts(number: int) -> None:
@@ -52,12 +53,12 @@ def plan(**lengths: Any) -> None:
         if isinstance(length, (int, float)) and 0 <= length < math.inf
     }
     if session.current and session.current.first_time(f"plan {known}"):
-        session.note("plan", **known)
+        session.note(Plan.read(known))
 
 
 def resumes_at(steps_done: int) -> None:
     if session.current and session.current.first_time("resume"):
-        session.note("plan", first_step=steps_done)
+        session.note(Plan(first_step=steps_done))
 
 
 def loads_from(loader: object) -> None:

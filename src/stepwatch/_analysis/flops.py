@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stepwatch._analysis.events.inspections import InspectedRound
 from stepwatch._analysis.results import Flops
 from stepwatch._analysis.training import Training
+from stepwatch._runfile.notes import CompiledFlops, InspectedRound
 
 _MOST_SPREAD = 0.25  # among rounds, for the same work
 
@@ -68,10 +68,11 @@ def flops_of(training: Training) -> Flops:
 def per_step(training: Training) -> tuple[Mapping[str, float], str | None]:
     """Returns the FLOPs of the mean step by precision, and why they are unknown, if they are."""
     steps = training.table.steps.count
-    if compiled := training.process.file.merged("compiled_flops"):
-        total = compiled["total"] or compiled["per_call"] * len(steps)
+    if training.process.file.has(CompiledFlops):
+        compiled = training.process.file.note(CompiledFlops)
+        total = compiled.total or compiled.per_call * len(steps)
         several = "the job trains several models" if training.is_a_part else None
-        return {"": total / max(1, int(steps.sum()))}, compiled["unknown"] or several
+        return {"": total / max(1, int(steps.sum()))}, compiled.unknown or several
     if training.process.settings.is_compiled:
         return {}, "operators can't be seen in a job that uses torch.compile"
     sites = {site for one in training.rounds for site in one.sites}

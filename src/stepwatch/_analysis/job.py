@@ -7,7 +7,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 from stepwatch._analysis import device_time, divergence, lines, usage
 from stepwatch._analysis.live.progress import progress_of
@@ -20,10 +19,10 @@ from stepwatch._analysis.results import JobError, Progress, Work
 from stepwatch._analysis.training import Training, trainings_of
 from stepwatch._analysis.whatif import loader
 from stepwatch._analysis.whatif.replay import Replay
-from stepwatch._runfile import phases
+from stepwatch._runfile import notes, phases
 from stepwatch._runfile.columns import Flags, Floats
 from stepwatch._runfile.phases import Path
-from stepwatch._runfile.reader import RunFiles
+from stepwatch._runfile.reader import N, RunFiles, merged
 from stepwatch._units import counted, duration
 
 _NOTABLE = 0.03  # of the loop
@@ -101,14 +100,12 @@ class Job:
     @cached_property
     def error(self) -> JobError | None:
         """The exception that ended the job. A rank that only lost its peer is not the cause."""
-        files = sorted(self.attempt.files, key=lambda file: "lost_a_peer" in file.merged("process"))
-        ends = (file.merged("end") for file in files)
-        end = next(
-            (one for one in ends if one.get("error") and one.get("status") == "failed"), None
-        )
+        files = sorted(self.attempt.files, key=lambda file: file.note(notes.Process).lost_a_peer)
+        ends = (file.note(notes.End) for file in files)
+        end = next((one for one in ends if one.error and one.status == "failed"), None)
         if end is None or self.status != "failed":
             return None
-        return JobError(str(end["error"]), end.get("message"), end.get("where"))
+        return JobError(str(end.error), end.message, end.where)
 
     @cached_property
     def notes(self) -> list[str]:
@@ -119,8 +116,8 @@ class Job:
     def _what_is_missing(self) -> Iterator[str]:
         for file in (*self.attempt.files, *(worker.file for worker in self._processes.workers())):
             yield from file.problems
-            yield from (str(note.get("message")) for note in file.notes.get("warning", []))
-        if (groups := self.noted("given").get("data_parallel")) and self._processes.size % groups:
+            yield from (warning.message for warning in file.notes(notes.Warning))
+        if (groups := self.noted(notes.Given).data_parallel) and self._processes.size % groups:
             ranks = counted(self._processes.size, "rank")
             yield f"the data-parallel size {groups} is ignored: it doesn't divide {ranks}"
         if lost := self.time_s.get(phases.UNRECORDED):
@@ -144,17 +141,17 @@ class Job:
                 f"the script restarted itself {counted(restarts, 'time')} with exec: the totals "
                 "are of all its parts, and the other figures of the last"
             )
-        if most := self.noted("stopped").get("max_steps"):
+        if most := self.noted(notes.Stopped).max_steps:
             yield f"--max-steps ended the script after {counted(most, 'step')}"
 
-    def noted(self, kind: str) -> dict[str, Any]:
+    def noted(self, kind: type[N]) -> N:
         """What the launcher and the first rank noted; the launcher's word wins."""
         files = [*([self.first.file] if self.first else []), *self.attempt.launchers[:1]]
-        return {key: value for file in files for key, value in file.merged(kind).items()}
+        return merged(files, kind)
 
     @property
     def name(self) -> str:
-        given = self.noted("given").get("name") or next(
+        given = self.noted(notes.Given).name or next(
             (file.meta["name"] for file in self.attempt.files if file.meta.get("name")), None
         )
         return str(given or os.path.basename(self.folder))
@@ -169,7 +166,7 @@ class Job:
     @cached_property
     def work(self) -> Work:
         size = self._processes.size
-        groups = self.noted("given").get("data_parallel") or size
+        groups = self.noted(notes.Given).data_parallel or size
         works = [rank.work for rank in self.ranks.values()]
         sharing = 1 if size % groups else size // groups
         return summed([one for one in works if one.steps] or works, sharing) if works else Work()

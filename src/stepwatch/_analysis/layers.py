@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from stepwatch._analysis.events.inspections import InspectedRound, layer_names_of
+from stepwatch._analysis.events.notes import layer_names_of
 from stepwatch._analysis.results import LayerRow
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import InspectedRound
 from stepwatch._runfile.phases import BACKWARD, FORWARD
 
 _DISTURBED = 1.5  # times the usual round: something else happened in it

@@ -10,14 +10,15 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from stepwatch._analysis.events import backdated, inspections, notes
+from stepwatch._analysis.events import backdated
 from stepwatch._analysis.events.backdated import BatchesMade, Counter, Readings
+from stepwatch._analysis.events.notes import JobPlan, names_of, plan_of
 from stepwatch._analysis.events.positions import distinct
 from stepwatch._analysis.table.epochs import Series, series_of
 from stepwatch._analysis.table.step_table import StepTable
 from stepwatch._analysis.table.thread_reader import OnPiece, Thread, ThreadReader
 from stepwatch._runfile import format as fmt
-from stepwatch._runfile import ops
+from stepwatch._runfile import notes, ops
 from stepwatch._runfile.reader import FileReader, Gap, ProcessFile
 from stepwatch._runfile.records import Records
 
@@ -41,39 +42,43 @@ class Process:
         return self.thread.table
 
     @cached_property
-    def plan(self) -> notes.JobPlan:
-        return notes.plan_of(self.file)
+    def plan(self) -> JobPlan:
+        return plan_of(self.file)
 
     @cached_property
     def loop_source(self) -> notes.LoopSource:
-        return notes.typed(notes.LoopSource, self.file.merged("loop_source"))
+        return self.file.note(notes.LoopSource)
 
     @cached_property
-    def settings(self) -> inspections.Settings:
-        return inspections.settings_of(self.file)
+    def settings(self) -> notes.Settings:
+        return self.file.note(notes.Settings)
 
     @cached_property
-    def rounds(self) -> list[inspections.InspectedRound]:
-        return inspections.rounds_of(self.file)
+    def rounds(self) -> list[notes.InspectedRound]:
+        return list(self.file.note(notes.InspectedRounds).values())
 
     @cached_property
     def device_name(self) -> str | None:
-        return self.file.merged("device").get("name")
+        return self.file.note(notes.Device).name
+
+    @property
+    def worker_number(self) -> int:
+        return self.file.note(notes.Process).worker or 0
 
     @cached_property
     def follows_a_device(self) -> bool:
         """With events. A device that is waited for at each edge shows no more than a CPU."""
-        device = self.file.merged("device")
-        return bool(device.get("name")) and not device.get("exact")
+        device = self.file.note(notes.Device)
+        return bool(device.name) and not device.exact
 
     @cached_property
     def waiting_sites(self) -> list[int]:
         """The sampled lines at which the host only waits for its device."""
-        return [*map(int, self.file.merged("waiting_sites"))] if self.follows_a_device else []
+        return [*map(int, self.file.note(notes.DeviceWaits))] if self.follows_a_device else []
 
     @cached_property
     def series(self) -> list[Series]:
-        return series_of(self.table, notes.names_of(self.file))
+        return series_of(self.table, names_of(self.file))
 
     @property
     def wall_s(self) -> float:
@@ -82,12 +87,12 @@ class Process:
     @property
     def cores(self) -> float | None:
         # A script may narrow its own affinity after it has started.
-        return self.settings.cores or float(self.file.merged("process").get("cores") or 0) or None
+        return self.settings.cores or self.file.note(notes.Process).cores
 
     @cached_property
     def loader(self) -> notes.Loader:
         """The settings of the training loader, as far as they are known."""
-        loaders = notes.loaders_of(self.file)
+        loaders = self.file.notes(notes.Loader)
         declared = next((one for one in loaders if one.declared), notes.Loader())
         return next((one for one in loaders if one.number in self.thread.loaders), declared)
 

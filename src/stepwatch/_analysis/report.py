@@ -33,7 +33,7 @@ from stepwatch._analysis.results import (
 )
 from stepwatch._analysis.startup import startup_of
 from stepwatch._analysis.table.epochs import epochs_of, overall_means
-from stepwatch._runfile import phases
+from stepwatch._runfile import notes, phases
 from stepwatch._runfile.phases import Path
 
 _NOT_SEEN = {
@@ -90,7 +90,7 @@ def figures_of(job: Job) -> Figures:
         schema=SCHEMA,
         name=job.name,
         path=job.folder or None,
-        command=job.noted("process").get("command"),
+        command=list(command) if (command := job.noted(notes.Process).command) else None,
         changes=changes_of(job),
         started_at=job.attempts[0].started_at,
         status=job.status,
@@ -123,10 +123,10 @@ def figures_of(job: Job) -> Figures:
 
 def changes_of(job: Job) -> list[ChangeRow]:
     rows = []
-    for setting, value in job.noted("given").get("with", {}).items():
-        made = job.noted("changed").get(setting, {})
-        where, *others = made.get("places") or [None]
-        rows.append(ChangeRow(setting, value, where, others, made.get("edit")))
+    for setting, value in job.noted(notes.Given).changes.items():
+        made = job.noted(notes.Changes).get(setting, notes.Change())
+        where, others = next(iter(made.places), None), list(made.places[1:])
+        rows.append(ChangeRow(setting, value, where, others, made.edit))
     return rows
 
 

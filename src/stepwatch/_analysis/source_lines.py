@@ -15,6 +15,7 @@ from stepwatch._analysis.events.notes import Frame
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import Fingerprints
 from stepwatch._source import trees
 from stepwatch._source.fingerprint import fingerprint_of
 
@@ -110,7 +111,7 @@ def _excerpt(
 
 def _change_in(training: Training, file: str) -> str | None:
     run = training.process.file
-    noted = run.merged("sources").get(file)
+    noted = run.entry(Fingerprints, file)
     if noted is None:
         has_changed = os.path.getmtime(file) > run.meta.get("unix_time", 0.0)
     else:

@@ -46,9 +46,9 @@ def lanes_of(process: Process, workers: list[Process], times: list[tuple[int, in
         Lane(TRAINING if track == process.thread.track else f"thread {track}", paths, spans)
         for track, paths, spans in lanes
     ]
-    for worker in sorted(workers, key=lambda one: one.file.merged("process")["worker"]):
+    for worker in sorted(workers, key=lambda one: one.worker_number):
         if any(worker.file.start < end and worker.file.until > start for start, end in times):
-            name = f"worker {worker.file.merged('process')['worker']}"
+            name = f"worker {worker.worker_number}"
             for track, paths, spans in _threads_of(worker, times):
                 found.append(Lane(name + f", thread {track}" * (track > 1), paths, spans))
     return found

@@ -10,6 +10,7 @@ from stepwatch._analysis.results import StartupRow
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
 from stepwatch._runfile.format import SLOW_STARTUP_S
+from stepwatch._runfile.notes import StartupLines
 
 IMPORTS = "imports"
 _LISTED = 0.02  # of start-up
@@ -19,7 +20,7 @@ def startup_of(training: Training, seconds: float) -> list[StartupRow]:
     """Costliest first. A stage's small lines are together in a row with no `where`."""
     if seconds <= SLOW_STARTUP_S:
         return []
-    table, built = training.table, training.process.file.merged("startup")
+    table, built = training.table, training.process.file.note(StartupLines)
     starting = table.samples[table.tree.booked_to(phases.STARTUP)[table.samples.node]]
     weights = Counter[tuple[str, str | None]]()
 

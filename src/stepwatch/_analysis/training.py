@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from stepwatch._analysis.events.backdated import Counter, Readings
-from stepwatch._analysis.events.inspections import InspectedRound
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import StepTimes, Work
 from stepwatch._analysis.table import stalls
@@ -18,6 +17,7 @@ from stepwatch._analysis.table.step_table import NOT_STEP_TIME, StepTable
 from stepwatch._analysis.table.warmup import WINDOW, warmup_steps
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Floats, Ints
+from stepwatch._runfile.notes import InspectedRound
 
 _ACCUMULATING = 1.25  # steps an update; a loss scaler that skips some updates gives less
 

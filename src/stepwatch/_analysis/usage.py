@@ -11,6 +11,7 @@ from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import Compiled, DeviceUse, SystemUse
 from stepwatch._analysis.table.step_table import Compiles
 from stepwatch._analysis.training import Training
+from stepwatch._runfile import notes
 from stepwatch._runfile.columns import Floats, Ints
 
 _LEAST_DELAY = 0.2  # of an interval; a quiet machine's scheduler takes a few percent
@@ -39,18 +40,18 @@ def system(training: Training, workers: list[Process]) -> SystemUse:
 
 def device(training: Training) -> DeviceUse | None:
     noted, use = (
-        training.process.file.merged("device"),
+        training.process.file.note(notes.Device),
         training.readings(Counter.DEVICE_USE_PERCENT),
     )
-    if not noted.get("name"):
+    if not noted.name:
         return None
     return DeviceUse(
-        name=str(noted.get("name")),
-        exact=bool(noted.get("exact")),
+        name=noted.name,
+        exact=noted.exact,
         peak_memory_bytes=training.process.highest(Counter.DEVICE_MEMORY_BYTES) or None,
         utilisation=float(use.value.mean()) / 100 if len(use) else None,
-        indices=noted.get("indices"),
-        memory_bytes=noted.get("memory"),
+        indices=noted.indices,
+        memory_bytes=noted.memory,
         idle=(idle := device_time.idle_time(training)),
         unfollowed_s=float(device_time.unfollowed_s(training).sum()) if idle else None,
     )

@@ -18,6 +18,7 @@ from stepwatch._recorder.hot import OFF, core
 from stepwatch._recorder.session import RUN_CONFIG, Session
 from stepwatch._runfile import folders
 from stepwatch._runfile.format import RunFileError
+from stepwatch._runfile.notes import Given
 
 _implicit: Run | None = None
 
@@ -150,7 +151,7 @@ def record(
     else:
         run._join(session.current, out)
     given = plan | {"name": name, "hang_after": hang_after and float(hang_after)}
-    session.note("given", **{key: value for key, value in given.items() if value is not None})
+    session.note(Given.read({key: value for key, value in given.items() if value is not None}))
     if session.current is not None and hang_after:
         session.current.flusher.idleness.after_s = hang_after
     if attach and attaching.current is None and run.path is not None:

@@ -14,6 +14,7 @@ from stepwatch._adapters.stand_ins import Advised, original_of
 from stepwatch._changes.settings import SETTINGS, Value
 from stepwatch._recorder import faults, session, stacks
 from stepwatch._recorder.pure_python import stack_from
+from stepwatch._runfile.notes import Change, Changes
 
 _MOST_PLACES = 8
 
@@ -37,7 +38,7 @@ class Override:
             return
         self._edit = self._edit if self._places else edit
         self._places += [where] if where else []
-        session.note("changed", **{self.setting: {"edit": self._edit, "places": [*self._places]}})
+        session.note(Changes({self.setting: Change(edit=self._edit, places=[*self._places])}))
 
 
 def users_line() -> str | None:

@@ -8,7 +8,7 @@ from stepwatch._devices.streams import Streams
 from stepwatch._devices.torch_device import TorchDevice, devices_in_use
 from stepwatch._recorder import faults, hot, run_state, session
 from stepwatch._recorder.hot import core
-from stepwatch._runfile import ops
+from stepwatch._runfile import notes, ops
 
 _FIRST_RECORDS = 16
 
@@ -72,11 +72,12 @@ class Following:
         self._noted = devices
         self._utilisation = [use for device in devices if (use := device.nvidia_utilisation())]
         session.note(
-            "device",
-            name=devices[0].name() if devices else None,
-            memory=devices[0].memory_size() if devices else None,
-            indices=sorted(device.index for device in devices),
-            exact=self._exact,
+            notes.Device(
+                name=devices[0].name() if devices else None,
+                memory=devices[0].memory_size() if devices else None,
+                indices=sorted(device.index for device in devices),
+                exact=self._exact,
+            )
         )
 
 

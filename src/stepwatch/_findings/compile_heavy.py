@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwatch._analysis import lines, usage
-from stepwatch._analysis.events.inspections import retrace_of
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.table.step_table import Compiles, StepTable
 from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
@@ -16,6 +15,7 @@ from stepwatch._findings.finding import Finding, at, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Floats
+from stepwatch._runfile.notes import Retraces
 
 _FIRST_STEPS = 2  # the second often compiles too, for the state that the first one made
 _CAUSES = {
@@ -45,7 +45,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     again, repeats = _recompiles(table)
     if again.sum() > thresholds.RECURRING_PART * cost:
         steps, compiled = training.numbers[again > 0], usage.compiled(training.process, repeats)
-        cause = retrace_of(training.process.file, compiled[0].name) if compiled else None
+        cause = training.process.file.entry(Retraces, compiled[0].name) if compiled else None
         place = (cause and cause.where) or where(
             lines.culprit(job.samples_of(phases.COMPILE, again > 0))
         )

@@ -13,6 +13,7 @@ from stepwatch._findings import gain, thresholds
 from stepwatch._findings.finding import Finding, at, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import Frameworks
 from stepwatch._units import counted, duration
 
 
@@ -114,7 +115,7 @@ def _is_in_tf_data_setup(job: Job) -> bool:
         for name, w in names
         if name.startswith(("tensorflow.", "keras.")) and "get_next" not in name
     )
-    return "keras" in job.noted("frameworks") and setting_up > thresholds.MAIN_PART * sum(
+    return "keras" in job.noted(Frameworks) and setting_up > thresholds.MAIN_PART * sum(
         w for _, w in names
     )
 

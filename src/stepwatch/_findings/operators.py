@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Callable
 
 from stepwatch._analysis import flops
-from stepwatch._analysis.events.inspections import InspectedRound, OperatorCount
 from stepwatch._analysis.job import Job
 from stepwatch._findings import thresholds
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import InspectedRound, OperatorCount
 
 
 def in_the_loop(job: Job, amount: Callable[[InspectedRound], float | None]) -> float:

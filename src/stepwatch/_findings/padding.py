@@ -10,6 +10,7 @@ from stepwatch._findings import gain, thresholds
 from stepwatch._findings.finding import Finding
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import Frameworks
 from stepwatch._units import percent
 
 
@@ -27,7 +28,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     advice = "Batch samples of similar length together, or pack several into each row."
     if is_fixed:
         advice = "Pad each batch only to its longest sample, and group samples by length."
-    if "transformers" in job.noted("frameworks") and is_fixed:
+    if "transformers" in job.noted(Frameworks) and is_fixed:
         advice = 'Drop padding="max_length", use DataCollatorWithPadding, and group by length.'
     yield Finding(
         kind="padding",

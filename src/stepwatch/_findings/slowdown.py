@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwatch._analysis import lines, trends
-from stepwatch._analysis.events.inspections import InspectedRound
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.lines import Line
 from stepwatch._findings import gain, thresholds
@@ -15,6 +14,7 @@ from stepwatch._findings.finding import Finding, at, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Floats, Ints
+from stepwatch._runfile.notes import InspectedRound
 from stepwatch._units import duration
 
 _PASSED = "passing-stall"

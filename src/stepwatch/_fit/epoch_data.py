@@ -9,6 +9,7 @@ from typing import Any
 from stepwatch._recorder import session
 from stepwatch._recorder.passes import Feed
 from stepwatch._recorder.steps import steps
+from stepwatch._runfile.notes import Plan
 
 
 class EpochData:
@@ -50,9 +51,8 @@ class EpochData:
             data.reset()
         self._passes += 1
         if skip:
-            session.note(
-                "plan", **({"steps_per_epoch": len(data)} if hasattr(data, "__len__") else {})
-            )
+            if hasattr(data, "__len__"):
+                session.note(Plan(steps_per_epoch=len(data)))
             iterator = feed.open()
             data = iter(getattr(iterator, "__next__", None) or iterator.next, object())
             next(itertools.islice(data, skip - 1, None), None)

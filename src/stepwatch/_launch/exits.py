@@ -12,6 +12,7 @@ from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised
 from stepwatch._hints import Any
 from stepwatch._recorder import hot, session
+from stepwatch._runfile import notes
 
 
 def watch() -> None:
@@ -29,8 +30,7 @@ def watch() -> None:
 def _before_exit(status: object = None, *_: Any, **__: Any) -> None:
     if session.current is not None and isinstance(status, int):
         ending = SystemExit(status) if status else None
-        end = {"status": session.status_after(ending), **session.described(ending)}
-        session.current.write_before_leaving("end", **end)
+        session.current.write_before_leaving(session.end_after(ending))
 
 
 def _around_exec(path: Any = None, *_: Any, **__: Any) -> Advised:
@@ -41,11 +41,11 @@ def _around_exec(path: Any = None, *_: Any, **__: Any) -> Advised:
     ):
         yield
         return
-    run.write_before_leaving("process", replaced=True)
+    run.write_before_leaving(notes.Process(replaced=True))
     try:
         yield
     finally:
-        run.note("process", replaced=False)
+        run.note(notes.Process(replaced=False))
 
 
 def _follow_exit(*_: Any, **__: Any) -> Advised:

@@ -12,7 +12,7 @@ from stepwatch._launch import child
 from stepwatch._recorder import faults, session
 from stepwatch._recorder.flusher import EXIT_PATIENCE_S
 from stepwatch._recorder.hot import core
-from stepwatch._runfile import folders, secrets
+from stepwatch._runfile import folders, notes, secrets
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.writer import Writer, describe_process
 
@@ -45,8 +45,8 @@ def run_job(
     # With no folder the job is hooked all the same: options such as --max-steps still hold.
     config = session.new_run_config(folder, name, given=given, **settings)
     writer = Writer(folder, describe_process("launcher", name, config["launch"], core.now()))
-    notes = [("given", given), ("process", {"command": secrets.mask(command)})]
-    writer.append(fmt.json_chunk(fmt.NOTES, notes))
+    process = notes.Process(command=secrets.mask(command))
+    writer.append(fmt.notes_chunk([notes.Given.read(given), process]))
     with contextlib.ExitStack() as watching:
 
         def start_watching() -> None:
@@ -63,7 +63,7 @@ def _note_exit(writer: Writer, status: int) -> bool:
     """False if the disk has failed or stalled, of which the job has warned already."""
     import threading
 
-    end = fmt.json_chunk(fmt.NOTES, [("end", {"exit_status": status})])
+    end = fmt.notes_chunk([notes.End(exit_status=status)])
     writing = threading.Thread(target=writer.append, args=[end], daemon=True)
     writing.start()
     writing.join(EXIT_PATIENCE_S)

@@ -13,6 +13,7 @@ from types import FrameType
 from stepwatch._hints import TYPE_CHECKING
 from stepwatch._recorder import faults, names, run_state, session
 from stepwatch._recorder.hot import core
+from stepwatch._runfile.notes import Bounds
 
 if TYPE_CHECKING:
     from stepwatch._recorder.job_length import JobLength
@@ -71,7 +72,7 @@ class Ticks:
                 self._length = JobLength(self.opened_at)
             self.due = self._length.look(frame, self.done, merges=merges)
         except Exception as error:
-            session.note("bounds", total=None, why="The job's loops can't be read.")
+            session.note(Bounds(total=None, why="The job's loops can't be read."))
             faults.report(_LOSES, error)
 
     def look_at_next(self) -> None:
@@ -146,7 +147,7 @@ def leave_to_trainer() -> None:
         from stepwatch._recorder.loop_frames import LoopFrames
 
         is_repeated = LoopFrames(ticks.opened_at).script_loops_around(sys._getframe())
-        session.note("bounds", is_last_stage=not is_repeated)
+        session.note(Bounds(is_last_stage=not is_repeated))
     _note_startup(sys._getframe())
 
 

@@ -12,8 +12,8 @@ from types import FrameType
 from stepwatch._recorder import faults, names, run_state, session, stacks
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.pure_python import stack_from
-from stepwatch._runfile import format as fmt
-from stepwatch._runfile import ops
+from stepwatch._runfile import notes, ops
+from stepwatch._runfile.note_types import Note
 from stepwatch._source import dataflow, trees
 
 KEY_FRAMES = 4  # enough to tell apart the callers of a helper that calls the model
@@ -47,7 +47,7 @@ class _Sites(dict[Key, Site]):
         if session.current is not None:
             session.current.flusher.legends.append(self._notes)
 
-    def _notes(self) -> list[fmt.Note]:
+    def _notes(self) -> list[Note]:
         was_noted, self.is_noted = self.is_noted, True
         return [] if was_noted else _notes_of(list(self.values()))
 
@@ -96,7 +96,7 @@ def changed() -> None:
     run_state.part(_Sites).is_noted = False
 
 
-def _notes_of(sites: list[Site]) -> list[fmt.Note]:
+def _notes_of(sites: list[Site]) -> list[Note]:
     """All sites anew, since each may change what is known of the others."""
     reading = dataflow.Reading()
     with faults.guard("the loop's source is not read"):
@@ -109,20 +109,20 @@ def _notes_of(sites: list[Site]) -> list[fmt.Note]:
             [dataflow.Backward(s.frames, s.differentiable) for s in sites if s.is_backward],
         )
     described = {
-        site.number: {
-            "where": site.where,
-            "batch_axis": site.batch_axis,
-            "is_one_sample": site.is_one_sample,
-            "has_tokens": site.has_tokens,
-            "is_loss": site.is_loss,
-            "with_grad": site.learns,
-            "in_train_mode": site.in_train_mode,
+        str(site.number): notes.CallSite(
+            where=site.where,
+            batch_axis=site.batch_axis,
+            is_one_sample=site.is_one_sample,
+            has_tokens=site.has_tokens,
+            is_loss=site.is_loss,
+            with_grad=site.learns,
+            in_train_mode=site.in_train_mode,
             **asdict(reading.calls.get(site.number, dataflow.CallFlow())),
-        }
+        )
         for site in sites
         if not site.is_backward
     }
-    return [("calls", described), ("loop_source", asdict(reading.lines))]
+    return [notes.CallSites(described), notes.LoopSource(**asdict(reading.lines))]
 
 
 def _is_model(site: Site) -> bool:

@@ -10,6 +10,7 @@ from stepwatch._recorder import names, run_state, session, stacks
 from stepwatch._recorder.hot import Span
 from stepwatch._recorder.pure_python import stack_from
 from stepwatch._runfile import ops
+from stepwatch._runfile.notes import Retrace, Retraces
 
 SHAPE, VALUE, ANEW = "shape", "value", "anew"  # what differs from the call before
 _MOST_FUNCTIONS = 256
@@ -50,5 +51,5 @@ def traced_again(function: str, change: str, argument: str | None) -> None:
         causes[change, argument] += 1
         if causes[change, argument] == max(causes.values()):
             where = stacks.place_of(stack_from(sys._getframe()))
-            cause = {"change": change, "argument": argument, "where": where}
-            session.note("retraces", **{function: cause})
+            cause = Retrace(change=change, argument=argument, where=where)
+            session.note(Retraces({function: cause}))

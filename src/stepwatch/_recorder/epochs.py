@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from stepwatch._recorder import checks, epoch_log, names, session
 from stepwatch._recorder.hot import ON, core
 from stepwatch._runfile import ops
+from stepwatch._runfile.notes import Plan
 
 
 class MarkedEpochs:
@@ -22,7 +23,7 @@ class MarkedEpochs:
                 core.seen |= names.BY_HAND
                 epoch_log.epoch_starts()
                 if number == self._numbers.start:
-                    session.note("plan", epochs=self._numbers.stop, first_epoch=number)
+                    session.note(Plan(epochs=self._numbers.stop, first_epoch=number))
             try:
                 yield number
             finally:

@@ -16,6 +16,8 @@ from stepwatch._recorder.idleness import Idleness
 from stepwatch._recorder.lines import LineSampler
 from stepwatch._recorder.stacks import Stacks
 from stepwatch._runfile import format as fmt
+from stepwatch._runfile.note_types import Note
+from stepwatch._runfile.notes import Process, Tree
 from stepwatch._runfile.writer import Writer
 
 INTERVAL_S = 0.5
@@ -47,9 +49,9 @@ class Flusher:
         on_failing_writes: Callable[[OSError], None],
     ) -> None:
         self.eager = eager
-        self.notes: deque[fmt.Note] = deque(maxlen=_MAX_WAITING_NOTES)
+        self.notes: deque[Note] = deque(maxlen=_MAX_WAITING_NOTES)
         self.chores: list[Callable[[], None]] = []
-        self.legends: list[Callable[[], list[fmt.Note]]] = []  # notes that records refer to
+        self.legends: list[Callable[[], list[Note]]] = []  # notes that records refer to
         self.started = False
         self.idleness = Idleness()
         self.writer = writer
@@ -103,7 +105,7 @@ class Flusher:
         try:
             self._record_cost = _cost_of_a_record()
             if self.writer.meta["role"] != "worker":
-                self.notes.append(("process", {"cores": usage.cores(), **origin.describe()}))
+                self.notes.append(Process.read({"cores": usage.cores(), **origin.describe()}))
             last_round = False
             while not last_round:
                 self._rest()
@@ -159,11 +161,7 @@ class Flusher:
             usage.record()
             legend = self._tree() + self.lines.new_sites()
             legend += [note for notes_of in self.legends for note in notes_of()]
-            self.writer.append(
-                fmt.json_chunk(fmt.NOTES, legend) if legend else b"",
-                records,
-                fmt.json_chunk(fmt.NOTES, notes) if notes else b"",
-            )
+            self.writer.append(fmt.notes_chunk(legend), records, fmt.notes_chunk(notes))
 
     def _take_records(self) -> bytes:
         taken = core.take()
@@ -181,12 +179,12 @@ class Flusher:
             chunks += fmt.chunk(fmt.RECORDS, head + fmt.pack_rows([]))
         return chunks
 
-    def _tree(self) -> list[fmt.Note]:
+    def _tree(self) -> list[Note]:
         """Names and nodes, if there are new ones, and once more, so that damage can't lose them."""
         nodes = core.nodes()
         used = {name for _, name in nodes}
         table = {
-            n: key
+            str(n): key
             for n, key in dict(names.table).items()
             if n in used or key[1] in (names.METRIC, names.FUNCTION)
         }
@@ -195,7 +193,7 @@ class Flusher:
         if not (self._tree_repeats or self._stopping):
             return []
         self._tree_repeats = max(0, self._tree_repeats - 1)
-        return [("tree", {"names": table, "nodes": nodes})]
+        return [Tree(names=table, nodes=nodes)]
 
 
 def _cost_of_a_record() -> int:

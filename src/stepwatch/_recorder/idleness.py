@@ -8,6 +8,7 @@ import time
 from stepwatch._recorder import usage
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import format as fmt
+from stepwatch._runfile.notes import Idle
 
 _BUSY_SHARE = 0.1  # of a core; threads that poll stay below it
 _FEWEST_SECONDS = 0.4  # between two looks: a child's CPU time comes in ticks of 10 ms
@@ -22,7 +23,7 @@ class Idleness:
         self._since: int | None = None
         self._last: tuple[float, float, float | None] | None = None  # when, own CPU, children's
 
-    def changes(self) -> list[fmt.Note]:
+    def changes(self) -> list[Idle]:
         now, moves = core.now(), [moved_at for _, moved_at in core.threads() if moved_at]
         if now - min(moves, default=now) < self.after_s * 1e9:
             self._last, is_idle = None, False
@@ -32,7 +33,7 @@ class Idleness:
             is_idle = self._was_idle()
         since = (self._since or now) if is_idle else None
         has_changed, self._since = since != self._since, since
-        return [("idle", {"since": since})] if has_changed else []
+        return [Idle(since=since)] if has_changed else []
 
     def _was_idle(self) -> bool:
         """Since the last look. A job that is busy itself is spared the look at its children."""

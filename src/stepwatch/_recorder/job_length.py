@@ -8,6 +8,7 @@ from types import FrameType
 from stepwatch._recorder import session
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.loop_frames import LoopFrames
+from stepwatch._runfile.notes import Bounds
 from stepwatch._source.bounds.totals import Stage, Total
 
 _HALF_A_SECOND_NS = 500_000_000
@@ -35,7 +36,7 @@ class JobLength:
         found = replace(found, total=found.total and found.total + self._before_stage)
         if self._is_news(found, done, now):
             self._noted, self._noted_at, self._noted_done = found, now, done
-            session.note("bounds", at=now, done=done, **asdict(found))
+            session.note(Bounds(at=now, done=done, **asdict(found)))
         soon = _HALF_A_SECOND_NS * (done - self._looked_done) // max(1, now - self._looked_at)
         self._looked_at, self._looked_done = now, done
         # A look costs as much as a short step, so those get one ten times a second at most.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from stepwatch._recorder import hot, names, session
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
+from stepwatch._runfile.notes import Stopped
 
 _TRAINERS_STEP = ops.STEP, ops.BY_TRAINER
 _IN_A_STEP = names.BACKWARD | names.OPTIMIZER  # a model is called there to recompute, or by L-BFGS
@@ -90,7 +91,7 @@ class StepLimit:
         threads = list(self._threads.values())
         training = [one for one in threads if one.learns] or threads
         if own in training and sum(one.done for one in training) >= self._most:
-            session.note("stopped", max_steps=self._most)
+            session.note(Stopped(max_steps=self._most))
             self._ending.end_the_script()
 
 

@@ -13,8 +13,9 @@ from stepwatch._recorder import names, run_state, stacks
 from stepwatch._recorder.frames import PACKAGE_FOLDER
 from stepwatch._recorder.hot import core, sample_stacks
 from stepwatch._recorder.pure_python import Frame, Wait
-from stepwatch._runfile import format as fmt
-from stepwatch._runfile import ops
+from stepwatch._runfile import notes, ops
+from stepwatch._runfile.note_types import Note
+from stepwatch._runfile.notes import Stack, StackFrame
 from stepwatch._source.fingerprint import fingerprint_of
 
 _SHORTEST_IN_TRAINING_S, _SHORTEST_S, _LONGEST_S = 0.015, 0.04, 0.25  # between two samples
@@ -23,15 +24,10 @@ _BURST_S = 0.125  # the samples of this long are taken before any is looked at
 _MOST_SITES, _MOST_FRAMES, _MOST_STACKS = 0xFFFF, 12, 1024
 _DEVICE_WAITS = ("synchronize(", ".item()", ".tolist()", ".cpu()", "float(", "print(")
 
-# The frames of the user's code and of the training loop, innermost first; the library function
-# that the first of them called; the innermost one; the innermost transform; and whether that
-# first frame is importing.
-Site = tuple[tuple[stacks.Noted, ...], str | None, stacks.Noted | None, str | None, bool]
-
 
 class LineSampler:
     def __init__(self) -> None:
-        self._sites: dict[Site, int] = {}
+        self._sites: dict[Stack, int] = {}
         self._stacks: dict[tuple[int, ...], tuple[int, list[CodeType]]] = {}
         # Drawn at once: each system call would hand the GIL back and forth once more.
         self._draws = itertools.cycle(os.urandom(4093))
@@ -82,14 +78,14 @@ class LineSampler:
             known = self._stacks[key] = self._number(_site_of(frames)), [*codes]
         return known[0]
 
-    def _number(self, site: Site | None) -> int:
+    def _number(self, site: Stack | None) -> int:
         """0 is an unknown line."""
         if site is not None and len(self._sites) < _MOST_SITES:
             self._sites.setdefault(site, len(self._sites) + 1)
         return self._sites.get(site, 0) if site else 0
 
-    def new_sites(self) -> list[fmt.Note]:
-        fresh = {self._sites[site]: site for site in list(self._sites)[self._noted :]}
+    def new_sites(self) -> list[Note]:
+        fresh = {str(self._sites[site]): site for site in list(self._sites)[self._noted :]}
         self._noted += len(fresh)
         lines = {
             number: next((frame for frame in frames if frame[3]), frames[0])[:3]
@@ -99,8 +95,9 @@ class LineSampler:
         sources = {file: self._fingerprint(file) for file in files - self._files}
         self._files |= files
         waits = {number: True for number, site in fresh.items() if _waits_for_a_device(site)}
-        notes = {"sites": lines, "site_stacks": fresh, "sources": sources, "waiting_sites": waits}
-        return [(kind, note) for kind, note in notes.items() if note]
+        found: list[Note] = [notes.SampledLines(lines), notes.SampledStacks(fresh)]
+        found += notes.Fingerprints(sources), notes.DeviceWaits(waits)
+        return [note for note in found if note]
 
     def _fingerprint(self, file: str) -> int | None:
         """None for a file that may have been edited since it was loaded."""
@@ -110,7 +107,7 @@ class LineSampler:
         return None
 
 
-def _waits_for_a_device(site: Site) -> bool:
+def _waits_for_a_device(site: Stack) -> bool:
     """These calls are C, and so have no frame: only the line's text shows them."""
     (file, line, *_), innermost = site[0][0], site[2]
     if innermost is not None:
@@ -119,8 +116,8 @@ def _waits_for_a_device(site: Site) -> bool:
     return read is not None and any(call in read.getline(file, line) for call in _DEVICE_WAITS)
 
 
-def _site_of(frames: list[Frame]) -> Site | None:
-    kept: list[stacks.Noted] = []
+def _site_of(frames: list[Frame]) -> Stack | None:
+    kept: list[StackFrame] = []
     called: list[Frame] = []  # the library's frames inside the first that is kept
     loop_code = run_state.part(stacks.LoopCode)
     for frame in frames:
@@ -153,7 +150,7 @@ def _is_private(frame: Frame) -> bool:
     return any(part[0] in "_<" and not part.endswith("__") for part in parts)
 
 
-def _noted(frame: Frame, kind: str) -> stacks.Noted:
+def _noted(frame: Frame, kind: str) -> StackFrame:
     name = frame[0].co_name if kind == stacks.USERS else _function_of(frame)
     return frame[0].co_filename, stacks.line_of(frame), name, kind == stacks.USERS
 

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from stepwatch._recorder import identities, run_state, session
+from stepwatch._runfile.notes import Loader
 
 _SETTINGS = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "pin_memory")
 _MOST = 1000
@@ -37,7 +38,7 @@ def _number_of(loader: object, declared: bool) -> int:
     key, numbers = (type(loader).__name__, *settings.items()), run_state.part(_Loaders).numbers
     if key not in numbers and len(numbers) < _MOST:
         numbers[key] = len(numbers) + 1
-        session.note("loader", number=numbers[key], type=key[0], **settings)
+        session.note(Loader(number=numbers[key], type=key[0], **settings))
     return numbers.get(key, 0)
 
 

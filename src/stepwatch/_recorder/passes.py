@@ -14,6 +14,7 @@ from stepwatch._recorder.hot import ON, Span, core
 from stepwatch._recorder.marks import Validation
 from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import ops, phases
+from stepwatch._runfile.notes import Plan
 
 _WAIT = Span(core, names.number(phases.DATA, names.BLOCK), names.BY_HAND | names.DATA, names.DATA)
 _VALIDATION = Validation(names.BLOCK)
@@ -118,12 +119,13 @@ class TimedPass:
         length = None if feed.cycle else loaders.length_of(feed.source)
         # A limit on a source of unknown length may never be reached, but it is the plan.
         length = min((n for n in (length, feed.limit) if n is not None), default=None)
-        plan = {"unit": feed.options["unit"], "one_pass": True}
-        plan |= {} if length is None else {"steps_per_epoch": length}
+        plan = Plan(unit=feed.options["unit"], one_pass=True)
+        if length is not None:
+            plan.steps_per_epoch = length
         if session.current and session.current.first_time("resume"):
-            session.note("plan", first_step=feed.options["start"])
-        if session.current and session.current.first_time(f"plan {plan}"):
-            session.note("plan", **plan)
+            session.note(Plan(first_step=feed.options["start"]))
+        if session.current and session.current.first_time(repr(plan)):
+            session.note(plan)
 
     def _use(self, iterator: Any) -> None:
         self._iterator = iterator

@@ -13,7 +13,8 @@ from stepwatch._hints import Any
 from stepwatch._recorder import faults, hot, run_state, stacks
 from stepwatch._recorder.flusher import Flusher
 from stepwatch._recorder.hot import ARMED, OFF, ON, core
-from stepwatch._runfile import secrets
+from stepwatch._runfile import notes, secrets
+from stepwatch._runfile.note_types import Note
 from stepwatch._runfile.writer import Writer, describe_process
 
 RUN_CONFIG = "STEPWATCH_RUN"  # tells child processes which run to join
@@ -76,25 +77,25 @@ class Session:
             core.state, self.flusher.started = OFF, False
             faults.report("the run is not recorded", error)
             return
-        self.note("given", **self.config.get("given", {}))
-        self.note("process", command=secrets.mask(sys.orig_argv))
+        self.note(notes.Given.read(self.config.get("given", {})))
+        self.note(notes.Process(command=secrets.mask(sys.orig_argv)))
         # A child of multiprocessing leaves by os._exit, and runs these finalizers alone.
         if util := sys.modules.get("multiprocessing.util"):
             util.Finalize(None, self._close_in_child, exitpriority=-100)
 
-    def note(self, kind: str, /, **content: Any) -> None:
-        self.flusher.notes.append((kind, content))
+    def note(self, note: Note) -> None:
+        self.flusher.notes.append(note)
 
     def become_a_rank(self, rank: int, ranks: int) -> None:
         """A rank leaves a file even if it never gets to train: that may be the news."""
         self.rank, self.ranks, self.flusher.eager = rank, ranks, True
         self.wake()
-        self.note("process", rank=rank, ranks=ranks, left=False)
+        self.note(notes.Process(rank=rank, ranks=ranks, left=False))
 
     def become_a_worker(self, number: int) -> None:
         self.quiet_faults = True
         self.flusher.writer.meta["role"] = "worker"
-        self.note("process", worker=number)
+        self.note(notes.Process(worker=number))
 
     def first_time(self, key: str) -> bool:
         fresh = key not in self._once
@@ -115,7 +116,7 @@ class Session:
         finally:
             core.state, current = OFF, None
             hot.unobserve()
-            self.note("end", status=status, **described(error))
+            self.note(end_after(error))
             self.is_whole = in_time = self.flusher.stop()
         for finish in self.after_close:
             finish()
@@ -128,10 +129,10 @@ class Session:
         error = getattr(sys, "last_value", None)
         self.close(self.exit if error is self._old_error or hasattr(sys, "ps1") else error)
 
-    def write_before_leaving(self, kind: str, /, **content: Any) -> None:
+    def write_before_leaving(self, note: Note) -> None:
         """For `os._exit` and `exec`. Other threads may be deadlocked, so it does no more."""
         if os.getpid() == self.flusher.writer.meta["pid"]:  # C code may fork unannounced
-            self.note(kind, **content)
+            self.note(note)
             self.flusher.write_now()
 
     def _close_in_child(self) -> None:
@@ -157,18 +158,20 @@ def status_after(error: BaseException | None) -> str:
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED
 
 
-def described(error: BaseException | None) -> dict[str, str | None]:
+def end_after(error: BaseException | None) -> notes.End:
+    """Returns the note on a process that the exception, if there is one, has ended."""
     if error is None:
-        return {"error": None}
+        return notes.End(status=FINISHED, error=None)
     message = ""
     with contextlib.suppress(Exception):  # an exception's text may be any code
         message = " ".join(secrets.mask(str(error)[:_LONGEST_MESSAGE].split(" ")))
-    return {"error": type(error).__name__, "message": message, "where": stacks.raised_at(error)}
+    status, where = status_after(error), stacks.raised_at(error)
+    return notes.End(status=status, error=type(error).__name__, message=message, where=where)
 
 
-def note(kind: str, /, **content: Any) -> None:
+def note(note: Note) -> None:
     if current is not None:
-        current.note(kind, **content)
+        current.note(note)
 
 
 def warn_of_misuse(message: str) -> None:
@@ -176,7 +179,7 @@ def warn_of_misuse(message: str) -> None:
     if current is not None and current.first_time(message):
         import logging
 
-        current.note("warning", message=message)
+        current.note(notes.Warning(message=message))
         logging.getLogger("stepwatch").warning("stepwatch: %s", message)
 
 

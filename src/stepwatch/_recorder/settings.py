@@ -7,6 +7,7 @@ import sys
 
 from stepwatch._recorder import run_state, session, stacks
 from stepwatch._recorder.pure_python import stack_from
+from stepwatch._runfile.notes import Settings
 from stepwatch._source import trees
 
 
@@ -18,12 +19,12 @@ def flag_is_on(flag: str, *words: str) -> None:
     """`words` are the names with which a script may have turned it on."""
     if flag not in (flags := run_state.part(_Flags)):
         flags[flag] = _line_with(words, _users_files())
-        session.note("settings", flags=dict(flags))
+        session.note(Settings(flags=dict(flags)))
 
 
 def note_lines(**words: tuple[str, ...]) -> None:
     files = _users_files()
-    session.note("settings", lines={name: _line_with(own, files) for name, own in words.items()})
+    session.note(Settings(lines={name: _line_with(own, files) for name, own in words.items()}))
 
 
 def _users_files() -> list[str]:

@@ -12,14 +12,13 @@ from stepwatch._hints import Any
 from stepwatch._recorder.frames import PACKAGE_FOLDER
 from stepwatch._recorder.hot import core, stacks_of
 from stepwatch._recorder.pure_python import Frame
-from stepwatch._runfile import format as fmt
+from stepwatch._runfile.notes import CurrentStacks, StackFrame
 
 USERS, LIBRARY, PLUMBING = "user", "library", "plumbing"
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _MOST_THREADS = 8
 _MOST_FRAMES = 24
 
-Noted = tuple[str, int, str, bool]  # file, line, function, and whether it is the user's own
 MarkingThread = namedtuple("MarkingThread", ["track", "ident", "moved_at"])
 
 
@@ -31,10 +30,10 @@ class Stacks:
     """Of a busy thread, only the user's own line is noted; of a silent one, the whole stack."""
 
     def __init__(self) -> None:
-        self._noted: dict[int, list[Noted]] = {}
+        self._noted: dict[int, list[StackFrame]] = {}
 
-    def changes(self) -> list[fmt.Note]:
-        threads, changed = marking_threads(), {}
+    def changes(self) -> list[CurrentStacks]:
+        threads, changed = marking_threads(), CurrentStacks()
         found, now = stacks_of([one.ident for one in threads]), core.now()
         for (track, _, moved_at), frames in zip(threads, found, strict=True):
             stack = _shortened(frames)
@@ -42,7 +41,7 @@ class Stacks:
                 stack = [frame for frame in stack if frame[3]][-1:]
             if frames and stack != self._noted.get(track):
                 self._noted[track] = changed[str(track)] = stack
-        return [("stack", changed)] if changed else []
+        return [changed] if changed else []
 
 
 def marking_threads() -> list[MarkingThread]:
@@ -53,9 +52,9 @@ def marking_threads() -> list[MarkingThread]:
     return threads
 
 
-def _shortened(frames: list[Frame]) -> list[Noted]:
+def _shortened(frames: list[Frame]) -> list[StackFrame]:
     """Outermost first. A deep stack keeps its inner end, and the user's own frames."""
-    stack: list[Noted] = []
+    stack: list[StackFrame] = []
     for frame in frames:
         code, own = frame[0], kind_of(frame) == USERS
         if own or not (code.co_filename.startswith(PACKAGE_FOLDER) or len(stack) >= _MOST_FRAMES):

@@ -7,6 +7,7 @@ from types import FrameType
 from stepwatch._recorder import session, stacks
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import format as fmt
+from stepwatch._runfile.notes import StartupLines
 from stepwatch._source import slices
 
 # Each library's base classes, by name, so that none of the libraries is imported here.
@@ -37,7 +38,7 @@ def note_lines(frame: FrameType | None) -> None:
                 found[kind] += [(file, one.start, one.stop - 1) for one in lines]
                 claimed |= lines
         frame = frame.f_back
-    session.note("startup", **found)
+    session.note(StartupLines(found))
 
 
 def _is_one_of(classes: set[str], kind: type) -> bool:

@@ -9,7 +9,7 @@ import zlib
 from array import array
 from collections.abc import Sequence
 
-from stepwatch._hints import Any
+from stepwatch._runfile.note_types import Fields, Note
 
 RELEASE = "0.1.0"
 VERSION = 1
@@ -36,7 +36,6 @@ SLOW_STARTUP_S = 10.0  # from here on, start-up is split by line
 HANG_AFTER_S = 10.0  # where a run gives no `hang_after`
 
 Row = tuple[int, int, int, int, int, int]
-Note = tuple[str, Any]
 
 
 class RunFileError(Exception):
@@ -66,8 +65,17 @@ def _stored_then_deflated(content: bytes, stored: int) -> bytes:
 
 def json_chunk(kind: int, content: object) -> bytes:
     """A value that JSON can't hold becomes null: one odd note must not end the recording."""
-    text = json.dumps(content, separators=(",", ":"), skipkeys=True, default=lambda _: None)
+    text = json.dumps(content, separators=(",", ":"), skipkeys=True, default=_fields_of)
     return chunk(kind, text.encode())
+
+
+def _fields_of(value: object) -> object:
+    return vars(value) if isinstance(value, Fields) else None
+
+
+def notes_chunk(notes: Sequence[Note]) -> bytes:
+    """Returns no bytes for no notes."""
+    return json_chunk(NOTES, [(note.KIND, note) for note in notes]) if notes else b""
 
 
 def pack_rows(rows: Sequence[Row]) -> bytes:

@@ -6,19 +6,21 @@ import contextlib
 import json
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from stepwatch._runfile import folders
+from stepwatch._runfile import folders, notes
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.chunks import Chunks, NewerVersionError
+from stepwatch._runfile.note_types import Entries, Note
 from stepwatch._runfile.records import Records, unpack_rows
 
 T = TypeVar("T")
+N = TypeVar("N", bound=Note)
 
 _REQUIRED_META = {"role": str, "launch": str, "start": int, "unix_time": float, "pid": int}
-_LISTED_NOTES = ("warning", "loader")  # of other kinds, a later note amends the earlier
+_LISTED_NOTES = (notes.Warning.KIND, notes.Loader.KIND)
 
 
 @dataclass
@@ -27,7 +29,7 @@ class ProcessFile:
 
     path: str
     meta: dict[str, Any] = field(default_factory=dict)
-    notes: dict[str, list[Any]] = field(default_factory=dict)
+    raw_notes: dict[str, list[Any]] = field(default_factory=dict)  # JSON objects, by kind
     start: int = 0
     until: int = 0
     own_cost: int = 0
@@ -35,33 +37,49 @@ class ProcessFile:
     written_at: float = 0.0  # Unix time
     problems: list[str] = field(default_factory=list)
 
-    def merged(self, kind: str) -> dict[str, Any]:
-        """All notes of a kind as one; later keys win."""
-        return {key: value for note in self.notes.get(kind, []) for key, value in note.items()}
+    def note(self, kind: type[N]) -> N:
+        """Returns what all the notes of a kind say together, with defaults for the rest."""
+        return merged([self], kind)
+
+    def notes(self, kind: type[N]) -> list[N]:
+        """Returns each note of a kind whose notes stand alone."""
+        return [cast(N, kind.read(one)) for one in self.raw_notes.get(kind.KIND, ())]
+
+    def has(self, kind: type[Note]) -> bool:
+        return kind.KIND in self.raw_notes
+
+    def entry(self, kind: type[Entries[T]], key: object) -> T | None:
+        """Returns one entry of a table, without reading the others."""
+        table, text = self.raw_notes.get(kind.KIND, [{}])[0], str(key)
+        return kind.read({text: table[text]})[text] if text in table else None
 
     @property
     def rank(self) -> int:
-        return int(self.merged("process").get("rank", self.meta.get("rank")) or 0)
+        return (
+            (self.meta.get("rank") or 0)
+            if (rank := self.note(notes.Process).rank) is None
+            else rank
+        )
 
     @property
     def ranks(self) -> int | None:
         """How many the job has, if that is known."""
-        return int(self.merged("process").get("ranks", self.meta.get("ranks")) or 0) or None
+        return self.note(notes.Process).ranks or self.meta.get("ranks") or None
 
     @property
     def role(self) -> str:
-        if "worker" in self.merged("process"):
+        if self.note(notes.Process).worker is not None:
             return "worker"
         return "launcher" if self.meta.get("role") == "launcher" else "process"
 
     @property
     def was_replaced(self) -> bool:
         """By `exec`: the process went on as another program."""
-        return bool(self.merged("process").get("replaced"))
+        return self.note(notes.Process).replaced
 
     @property
     def has_ended(self) -> bool:
-        return "end" in self.notes or bool(self.merged("process").get("left")) or self.was_replaced
+        return self.has(notes.End) or self.note(notes.Process).left or self.was_replaced
 
     @property
     def unix_until(self) -> float:
@@ -69,6 +87,12 @@ class ProcessFile:
 
     def unix_time_of(self, time: int) -> float:
         return float(self.meta.get("unix_time", 0.0)) + (time - self.start) / 1e9
+
+
+def merged(files: Iterable[ProcessFile], kind: type[N]) -> N:
+    """Returns what several files note of a kind. A later file's word wins."""
+    found = (note for file in files for note in file.raw_notes.get(kind.KIND, ()))
+    return cast(N, kind.read({key: value for note in found for key, value in note.items()}))
 
 
 class RunFiles:
@@ -151,9 +175,9 @@ class FileReader:
         self.file.meta = meta
         self._start_at(meta["start"])
 
-    def _take_notes(self, notes: list[fmt.Note]) -> None:
-        for kind, note in notes:
-            kept = self.file.notes.setdefault(kind, [])
+    def _take_notes(self, pairs: list[tuple[str, Any]]) -> None:
+        for kind, note in pairs:
+            kept = self.file.raw_notes.setdefault(kind, [])
             if kept and kind not in _LISTED_NOTES:
                 kept[0].update(note)
             else:

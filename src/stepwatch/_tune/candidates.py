@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stepwatch._analysis.comparisons.whole_job import Length
-from stepwatch._analysis.events.inspections import Settings, settings_of
 from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._changes.settings import NUMERICS, SAME
 from stepwatch._changes.torch import FUSABLE
 from stepwatch._findings import findings_of
 from stepwatch._recorder import faults
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import Settings
 from stepwatch._tune.trials import Changes, Trial
 
 _FLAGS = (
@@ -49,7 +49,7 @@ class Baseline:
 
     @cached_property
     def settings(self) -> Settings:
-        return settings_of(self.trial.job.training.process.file)
+        return self.trial.job.training.process.file.note(Settings)
 
     def share(self, *names: str) -> float:
         """Returns some phases' share of the loop, within validation too."""

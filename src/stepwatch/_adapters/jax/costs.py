@@ -8,7 +8,8 @@ from typing import Any
 
 from stepwatch._recorder import names, run_state, session
 from stepwatch._recorder.hot import core
-from stepwatch._runfile import format as fmt
+from stepwatch._runfile.note_types import Note
+from stepwatch._runfile.notes import CompiledFlops
 
 _IN_A_LOOP = "XLA counts a loop's body once, however often it runs"
 
@@ -47,13 +48,15 @@ class Costs:
         flops, self._just_compiled = self._just_compiled, 0.0
         return flops
 
-    def _notes(self) -> list[fmt.Note]:
+    def _notes(self) -> list[Note]:
         total = sum(flops * self.calls[name] for name, flops in list(self._of_function.items()))
         if not (total or self._of_a_trainers_step):
             return []
-        note = {"total": total, "per_call": self._of_a_trainers_step, "unknown": self._unknown}
-        devices = sys.modules["jax"].local_devices()
-        return [("compiled_flops", note | {"device": devices[0].device_kind})]
+        per_call, device = (
+            self._of_a_trainers_step,
+            sys.modules["jax"].local_devices()[0].device_kind,
+        )
+        return [CompiledFlops(total=total, per_call=per_call, unknown=self._unknown, device=device)]
 
 
 def of_the_run() -> Costs:

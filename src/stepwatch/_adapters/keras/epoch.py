@@ -15,7 +15,7 @@ from stepwatch._devices import arrays, waiter
 from stepwatch._recorder import identities, session
 from stepwatch._recorder.hot import CallFailed, Routine, core
 from stepwatch._recorder.sizes import batch_size
-from stepwatch._runfile import ops
+from stepwatch._runfile import notes, ops
 from stepwatch._runfile.ops import UNKNOWN_SIZE
 
 _EXACT_IN_FLOAT32 = 1 << 24
@@ -173,7 +173,7 @@ class OnTensorFlow(Epoch):
             self._counters = self._read_counters()
             if session.current and session.current.first_time("fused"):
                 message = "with steps_per_execution above 1, TensorFlow's data wait is in compute"
-                session.note("warning", message=message)
+                session.note(notes.Warning(message=message))
 
     def _run(self, iterator: Any) -> Advised:
         if self.sees_data:

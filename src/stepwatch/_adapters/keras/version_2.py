@@ -11,6 +11,7 @@ from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised
 from stepwatch._adapters.tensorflow import functions
 from stepwatch._recorder import session
+from stepwatch._runfile import notes
 from stepwatch._runfile.ops import UNKNOWN_SIZE
 
 
@@ -33,7 +34,7 @@ class OnKeras2(epochs.Epoch):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         if session.current and session.current.first_time("fused"):
-            session.note("warning", message="in Keras 2, the data wait is in compute")
+            session.note(notes.Warning(message="in Keras 2, the data wait is in compute"))
 
     def _run(self, iterator: Any) -> Advised:
         trainer.step_starts()

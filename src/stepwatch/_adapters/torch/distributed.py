@@ -13,7 +13,7 @@ from stepwatch._adapters.stand_ins import Advised
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._recorder import session
 from stepwatch._recorder.hot import CallFailed
-from stepwatch._runfile import ops, phases
+from stepwatch._runfile import notes, ops, phases
 
 _COLLECTIVE = re.compile("_?(all_?(reduce|gather|to_?all)|reduce|broadcast|gather|scatter|barrier)")
 
@@ -27,7 +27,7 @@ def attach(patches: Patches, torch: Any) -> None:
         if session.current is None:
             return
         if group is None:  # Ray kills its workers right after this
-            session.note("process", left=True)
+            session.note(notes.Process(left=True))
             session.current.flusher.write_now()
         elif group.size() > 1:
             session.current.become_a_rank(group.rank(), group.size())
@@ -69,7 +69,7 @@ def _note_a_failure(*_: Any, **__: Any) -> Advised:
         yield
     except CallFailed as failure:
         if isinstance(failure.error, Exception):
-            session.note("process", lost_a_peer=True)
+            session.note(notes.Process(lost_a_peer=True))
 
 
 def _split(queue: Any, outputs: Any, /, *_: Any, **__: Any) -> Advised:
@@ -96,7 +96,7 @@ def _split(queue: Any, outputs: Any, /, *_: Any, **__: Any) -> Advised:
         hook.remove()
         if waiting:
             leave()
-            session.note("process", lost_a_peer=True)
+            session.note(notes.Process(lost_a_peer=True))
 
 
 def _is_compiled() -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from stepwatch._devices import following, peaks
 from stepwatch._devices.torch_device import accelerator_kind
 from stepwatch._recorder import run_state, session, settings, usage
+from stepwatch._runfile.notes import OptimizerSettings, Settings
 
 
 class _Optimizers(weakref.WeakValueDictionary[int, Any]):
@@ -34,16 +35,17 @@ def note_all(*, is_compiled: bool) -> None:
         settings.flag_is_on("cuda_launch_blocking", "CUDA_LAUNCH_BLOCKING")
     threads, living = torch.get_num_threads(), _living()
     session.note(
-        "settings",
-        threads=threads,
-        cores=usage.cores(),
-        is_compiled=is_compiled,
-        optimizers=[_described(one) for one in living[:8]],
+        Settings(
+            threads=threads,
+            cores=usage.cores(),
+            is_compiled=is_compiled,
+            optimizers=[_described(one) for one in living[:8]],
+        )
     )
     if session.current and session.current.first_time("the lines of settings"):
         name = devices[0].name() if devices else peaks.name_of_cpu(threads)
         unused = None if devices else accelerator_kind(torch)
-        session.note("settings", measured_peaks=peaks.remembered(name), unused_device=unused)
+        session.note(Settings(measured_peaks=peaks.remembered(name), unused_device=unused))
         settings.note_lines(
             threads=("set_num_threads", "OMP_NUM_THREADS"),
             float64=("float64", "double"),
@@ -63,19 +65,19 @@ def _parameters(optimizer: Any) -> list[Any]:
     return [one for group in getattr(optimizer, "param_groups", ()) for one in group["params"]]
 
 
-def _described(optimizer: Any) -> dict[str, Any]:
+def _described(optimizer: Any) -> OptimizerSettings:
     defaults, parameters = getattr(optimizer, "defaults", {}), _parameters(optimizer)
     learnt = [one for one in parameters if one.requires_grad or one.grad is not None]
     # torch's own work on lists of tensors by default, but only on CUDA and its like.
     by_default = "foreach" in defaults and not any(one.is_cpu for one in learnt[:1])
     foreach = by_default if defaults.get("foreach") is None else defaults["foreach"]
-    return {
-        "type": type(optimizer).__name__,
-        "tensors": len(learnt),
-        "elements": sum(one.numel() for one in learnt),
-        "loops": not (foreach or defaults.get("fused")),
-        "options": [name for name in ("fused", "foreach") if name in defaults],
-    }
+    return OptimizerSettings(
+        type=type(optimizer).__name__,
+        tensors=len(learnt),
+        elements=sum(one.numel() for one in learnt),
+        loops=not (foreach or defaults.get("fused")),
+        options=[name for name in ("fused", "foreach") if name in defaults],
+    )
 
 
 def in_no_optimizer(leaves: list[tuple[Any, int]]) -> list[int]:

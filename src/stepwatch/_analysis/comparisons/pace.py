@@ -11,7 +11,7 @@ from stepwatch._analysis.events.backdated import Counter
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
 from stepwatch._analysis.training import Training
-from stepwatch._runfile import phases
+from stepwatch._runfile import notes, phases
 from stepwatch._runfile.columns import Floats
 
 OCCASIONAL = (phases.ROLLOUT, phases.COMPILE, phases.VALIDATION, phases.CHECKPOINT)
@@ -116,17 +116,17 @@ def _losses(training: Training) -> dict[str, tuple[Floats, Floats]]:
 
 def _settings(job: Job) -> dict[str, str]:
     """Returns what may explain a difference between runs."""
-    meta, process = job.training.process.file.meta, job.noted("process")
-    changes = job.noted("given").get("with", {}).items()
+    meta, process = job.training.process.file.meta, job.noted(notes.Process)
+    changes = job.noted(notes.Given).changes.items()
     found = {
-        "command": " ".join(process.get("command", [])[1:]),
-        "git commit": process.get("commit"),
+        "command": " ".join((process.command or [])[1:]),
+        "git commit": process.commit,
         "Python": meta.get("python"),
-        **job.noted("frameworks"),
+        **job.noted(notes.Frameworks),
         "host": meta.get("host"),
-        "CPU": process.get("cpu"),
-        "cores": process.get("cores") and f"{process['cores']:g}",
-        "device": job.noted("device").get("name"),
+        "CPU": process.cpu,
+        "cores": process.cores and f"{process.cores:g}",
+        "device": job.noted(notes.Device).name,
         "ranks": len(job.ranks),
         "--with": " ".join(f"{name}={str(value).lower()}" for name, value in changes) or "nothing",
     }

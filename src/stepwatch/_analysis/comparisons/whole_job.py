@@ -13,6 +13,7 @@ from stepwatch._analysis.live.position import JOB, position_if_not_stopped
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Floats
+from stepwatch._runfile.notes import Stopped
 
 LEAD = 10  # steps that a trial runs beyond its whole epochs, to leave the warm-up out of them
 _ENDLESS = 10**9  # steps, over which no one-off cost counts
@@ -26,7 +27,7 @@ class Length:
 
 
 def was_stopped(job: Job) -> bool:
-    return bool(job.noted("stopped"))
+    return bool(job.noted(Stopped).max_steps)
 
 
 def length_of(job: Job) -> Length:

@@ -12,6 +12,7 @@ from stepwatch._runfile import format as fmt
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Ints
 from stepwatch._runfile.format import AUTOMATIC
+from stepwatch._runfile.notes import Tree
 from stepwatch._runfile.phases import Path
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.records import UNRECORDED
@@ -52,7 +53,7 @@ class PhaseTree:
     def translate(self, file: ProcessFile, recorded: NDArray[np.uint16]) -> Ints:
         """Returns the nodes for those that the recorder numbered."""
         names, stacks = names_of(file), list[Stack]([()])
-        for parent, name in file.merged("tree").get("nodes", [])[1 : fmt.MAX_NODES + 1]:
+        for parent, name in file.note(Tree).nodes[1 : fmt.MAX_NODES + 1]:
             if len(stacks[parent]) > fmt.MAX_DEPTH:
                 raise fmt.RunFileError(f"{file.path} nests phases more than {fmt.MAX_DEPTH} deep")
             stacks.append((*stacks[parent], names.get(name, LOST)))

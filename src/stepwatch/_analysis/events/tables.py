@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import CallSite
 from stepwatch._analysis.events.positions import (
     NEVER,
     among,
@@ -22,6 +21,7 @@ from stepwatch._analysis.events.timeline import Timeline
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.columns import Flags, Ints, Table
 from stepwatch._runfile.format import AUTOMATIC
+from stepwatch._runfile.notes import CallSite
 
 UNKNOWN = ops.UNKNOWN_SIZE
 BY_HAND, BY_TRAINER = ops.BY_HAND, ops.BY_TRAINER

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from stepwatch._analysis.events.notes import Bounds, JobPlan, typed
+from stepwatch._analysis.events.notes import JobPlan
 from stepwatch._analysis.loop.rules import INFERRED, MARKS, TRAINER, Reason
 from stepwatch._analysis.table.epochs import RecordedEpoch, epochs_of
 from stepwatch._analysis.training import Training
+from stepwatch._runfile.notes import Bounds, Stopped
 
 JOB, TRAINING, EPOCH = "job", "training", "epoch"
 _FEWEST_STEPS_FOR_A_RATIO = 4
@@ -38,7 +39,7 @@ def position_of(training: Training) -> Position:
 
 def position_if_not_stopped(training: Training) -> Position:
     """What the user or a trainer says beats the script's loops, and they beat its marks."""
-    plan, bounds = training.process.plan, typed(Bounds, training.process.file.merged("bounds"))
+    plan, bounds = training.process.plan, training.process.file.note(Bounds)
     why = bounds.why or "Nothing says how long the job is."
     unknown = Position(Reason(None, why), int(training.table.steps.count.sum()))
     now = _within_the_epoch(training, plan, unknown)
@@ -59,7 +60,7 @@ def _within_the_epoch(training: Training, plan: JobPlan, position: Position) -> 
     epochs = epochs_of(training.table, [], most=2)
     if not epochs:
         return dataclasses.replace(position, epochs=plan.epochs, epoch_length=plan.steps_per_epoch)
-    if training.process.file.merged("stopped"):  # it was cut short, and tells no length
+    if training.process.file.has(Stopped):  # it was cut short, and tells no length
         epochs = [*epochs[:-1], dataclasses.replace(epochs[-1], end=None)]
     now, length = epochs[-1], _epoch_length(training, plan, epochs)
     in_epoch = now.steps

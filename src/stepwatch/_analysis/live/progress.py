@@ -12,6 +12,7 @@ from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import Hang, Progress, StackFrame
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import CurrentStacks, Idle
 from stepwatch._runfile.writer import is_local
 
 _HEARTBEAT_S = 2.0
@@ -39,7 +40,7 @@ def progress_of(training: Training | None, status: str | None) -> Progress:
     )
     if status not in ("running", "killed"):
         return progress
-    stack = frames_of(process.file.merged("stack").get(str(process.thread.track), []))
+    stack = frames_of(process.file.entry(CurrentStacks, process.thread.track) or [])
     path, is_between_steps = process.thread.silences.place
     has_begun = path or position.done or not is_between_steps
     progress = dataclasses.replace(
@@ -90,7 +91,7 @@ def _first_hang(process: Process, done: int, hang: Hang) -> Hang | None:
     phase, after_s = phases.booked_phase(path), process.plan.hang_after
     if not (phase in _OF_A_STEP or not (done or is_between_steps)):
         return None
-    since = process.file.merged("idle").get("since")
+    since = process.file.note(Idle).since
     idle_s = min((process.file.until - since) / 1e9, hang.seconds) if since else 0.0
     if idle_s >= _IDLE_LONGER * after_s:
         return dataclasses.replace(hang, idle_s=idle_s)

@@ -13,6 +13,7 @@ from stepwatch._analysis.results import Means, Progress
 from stepwatch._analysis.table.epochs import epochs_of
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import Given
 
 _FOR_THE_RATE, _FOR_THE_SPARKLINE, _RECENT_EPOCHS = 50, 60, 64
 
@@ -58,7 +59,7 @@ def live_state(training: Training, status: str, progress: Progress) -> LiveState
     cpu, memory = process.readings_of(Counter.CPU_MS)[-5:], process.readings_of(Counter.MEMORY_MIB)
     has_cpu = len(cpu) and np.ptp(cpu.time)
     return LiveState(
-        name=str(file.merged("given").get("name") or file.meta["name"]),
+        name=str(file.note(Given).name or file.meta["name"]),
         status=status,
         progress=progress,
         rank=file.rank,

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import CallSite
 from stepwatch._analysis.events.positions import (
     among,
     distinct,
@@ -22,6 +21,7 @@ from stepwatch._analysis.events.positions import (
 from stepwatch._analysis.events.tables import Events, ModelCalls
 from stepwatch._analysis.loop.rules import Label, Purpose, first_label
 from stepwatch._runfile.columns import Flags, Ints
+from stepwatch._runfile.notes import CallSite
 
 _ACTING_INPUT = 0.25  # a policy acts on a few states at a time, and learns from many
 _FEWEST_ACTIONS = 8  # fewer calls before training may be a check of the model's shapes

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import CallSite, LoopSource, call_sites_of, typed
+from stepwatch._analysis.events.notes import call_sites_of
 from stepwatch._analysis.events.positions import (
     distinct,
     first_of_each,
@@ -38,6 +38,7 @@ from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.columns import Flags, Ints
 from stepwatch._runfile.format import AUTOMATIC
+from stepwatch._runfile.notes import CallSite, LoopSource
 from stepwatch._runfile.reader import ProcessFile
 
 
@@ -60,7 +61,7 @@ class LoopFinder:
     ) -> None:
         self._timeline, self._before, self._has_ended = timeline, known, has_ended
         self._sites = call_sites_of(file)
-        self._source = typed(LoopSource, file.merged("loop_source"))
+        self._source = file.note(LoopSource)
         self._basis, self._labels = dict(known.basis), dict(known.call_labels)
         self._acting = ModelCalls.empty()
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from stepwatch._analysis.events.notes import CallSite, Frame, Lines, LoopSource, SampledStack
+from stepwatch._analysis.events.notes import Frame, SampledStack
 from stepwatch._analysis.events.positions import covering, last_before, next_after
 from stepwatch._analysis.events.tables import Events
 from stepwatch._analysis.events.timeline import Timeline
 from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Ints
+from stepwatch._runfile.notes import CallSite, Lines, LoopSource
 from stepwatch._runfile.phases import Path
 
 ROLES: tuple[Path, ...] = (
@@ -27,7 +26,6 @@ ROLES: tuple[Path, ...] = (
 OTHER, DATA, LOSS, UPDATE, ROLLOUT, ENVIRONMENT, VALIDATION = range(len(ROLES))
 
 
-@dataclass(frozen=True)
 class LineRoles(LoopSource):
     """The lines of each role. A role whose time is measured in another way has none."""
 

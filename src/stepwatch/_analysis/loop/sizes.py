@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import CallSite
 from stepwatch._analysis.events.positions import among, count_before, first_of_each, next_after
 from stepwatch._analysis.events.tables import UNKNOWN, Counts, Events, ModelCalls
 from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile.columns import Ints, constant, sums
+from stepwatch._runfile.notes import CallSite
 
 
 def per_step(steps: StepBounds, at: Ints, counts: Ints) -> Ints:

@@ -6,13 +6,13 @@ from collections.abc import Set
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import LoopSource
 from stepwatch._analysis.events.positions import count_before, first_of_each, next_after
 from stepwatch._analysis.events.tables import Events, Updates
 from stepwatch._analysis.events.timeline import Timeline
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Ints
 from stepwatch._runfile.format import AUTOMATIC
+from stepwatch._runfile.notes import LoopSource
 
 _FEWEST_UPDATES = 2  # an optimizer that is made for one update is no training of its own
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from stepwatch._analysis.ranks import status
 from stepwatch._analysis.ranks.rank import Rank
 from stepwatch._analysis.results import AttemptRow
+from stepwatch._runfile import notes
 from stepwatch._runfile.reader import ProcessFile
 
 
@@ -103,7 +104,7 @@ def _joined_across_exec(ordered: list[Rank]) -> list[Rank]:
 
 
 def _has_a_claim(process: Rank) -> bool:
-    return bool(process.steps or "rank" in process.file.merged("process"))
+    return bool(process.steps or process.file.note(notes.Process).rank is not None)
 
 
 def _of_launch(attempts: list[Attempt], file: ProcessFile) -> list[Attempt]:

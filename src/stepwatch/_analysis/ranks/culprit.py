@@ -9,7 +9,7 @@ from stepwatch._analysis.live.progress import progress_of
 from stepwatch._analysis.ranks import status
 from stepwatch._analysis.results import Culprit, Hang, Progress
 from stepwatch._analysis.training import Training
-from stepwatch._runfile import phases
+from stepwatch._runfile import notes, phases
 
 _MAY_WAIT = (phases.SYNC, *phases.MODEL_WORK)
 STILL_S = 2.0
@@ -35,18 +35,18 @@ def state_of(training: Training) -> RankState:
     state, host = status.own_status(file), file.meta.get("host")
     if state == "finished":
         return RankState(file.rank, host, state)
-    now, end = progress_of(training, state), file.merged("end")
+    now, end = progress_of(training, state), file.note(notes.End)
     return RankState(
         rank=file.rank,
         host=host,
         status=state,
         step=now.step or 0,
         phase=now.phase or thread.last_phase,
-        where=end.get("where") or now.where,
+        where=end.where or now.where,
         still_s=thread.silences.ns / 1e9,
         hang=now.hang,
-        error=end.get("error"),
-        lost_a_peer=bool(file.merged("process").get("lost_a_peer")),
+        error=end.error,
+        lost_a_peer=file.note(notes.Process).lost_a_peer,
         queued_collectives=thread.collectives if training.process.follows_a_device else None,
     )
 

@@ -11,6 +11,7 @@ from stepwatch._analysis.process import Process, ReadProcess
 from stepwatch._analysis.ranks import attempts
 from stepwatch._analysis.ranks.rank import Rank, time_of
 from stepwatch._analysis.training import Training
+from stepwatch._runfile.notes import End
 from stepwatch._runfile.reader import ProcessFile, RunFiles
 from stepwatch._units import counted, ranges
 
@@ -85,7 +86,7 @@ class JobProcesses:
         most = max(ranks.values(), key=lambda rank: rank.steps, default=None)
         if most is None or not most.steps:
             return []
-        has_finished = most.file.merged("end").get("status") == "finished"
+        has_finished = most.file.note(End).status == "finished"
         slack = 1 if has_finished else _UNWRITTEN_S / max(most.work.batch_s or 0.0, 1e-9) + 1
         return [
             n

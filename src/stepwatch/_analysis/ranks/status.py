@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Sequence
 
+from stepwatch._runfile.notes import End
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.writer import is_local
 
@@ -29,7 +30,7 @@ def status_of(launchers: Sequence[ProcessFile], processes: Sequence[ProcessFile]
 
 def _with_exit(file: ProcessFile, told: str | None) -> str:
     """After Ctrl-C, Python exits with 1 if an exit handler has evaluated a string."""
-    is_interrupted = told == "failed" and file.merged("end").get("status") == "interrupted"
+    is_interrupted = told == "failed" and file.note(End).status == "interrupted"
     return "interrupted" if is_interrupted else told or own_status(file)
 
 
@@ -43,12 +44,11 @@ def _told_by(launcher: ProcessFile) -> str | None:
 
 
 def exit_status_of(launcher: ProcessFile) -> int | None:
-    status = launcher.merged("end").get("exit_status")
-    return status if isinstance(status, int) else None
+    return launcher.note(End).exit_status
 
 
 def own_status(file: ProcessFile) -> str:
-    status = file.merged("end").get("status")
+    status = file.note(End).status
     if status in _WORST_FIRST:
         return str(status)
     if is_alive(file):

@@ -131,7 +131,7 @@ def _batches_of(worker: Process) -> Batches:
     fields = [(name, np.int64) for name in ("began", "end", "cpu", "worker")]
     made = np.zeros(len(end), [*fields, ("is_first", bool)])
     made["began"], made["end"] = end - own.ns, end
-    made["cpu"], made["worker"] = own.cpu_ns, worker.file.merged("process")["worker"]
+    made["cpu"], made["worker"] = own.cpu_ns, worker.worker_number
     made["is_first"][:1] = True
     return made
 

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from stepwatch._analysis.job import Job
+from stepwatch._runfile.notes import Trackers
 from stepwatch._views.exports import FILES, TRACKERS, WITH_A_SERVER, find
 from stepwatch._views.exports.scalars import Scalars
 from stepwatch._views.exports.trackers import Destination, Tracker, TrackerServer
@@ -74,7 +75,7 @@ def _once_it_has_a_run(
     variable = WITH_A_SERVER[to]
     given = os.environ.get(variable)
     for number, state in enumerate(itertools.chain([job], later)):
-        noted = state.noted("trackers").get(to)
+        noted = state.noted(Trackers).get(to)
         if noted and given in (None, "", noted["id"]):
             return state, noted
         if given:

@@ -118,7 +118,7 @@ def _inside(training: Training, workers: list[Process], row: int) -> Chart:
             end = (made.end - began) / 1e9
             start = end - made.ns / 1e9
             within = (end > 0) & (start < seconds)
-            own = batches.setdefault(worker.file.merged("process")["worker"], [])
+            own = batches.setdefault(worker.worker_number, [])
             own += zip(start[within], made.ns[within] / 1e9, strict=True)
     numbers = sorted(batches)[:_MOST_WORKERS]
     for lane, number in enumerate(numbers, 1):

@@ -18,6 +18,7 @@ from stepwatch._devices import following
 from stepwatch._recorder import hot, names, session, stacks
 from stepwatch._recorder.hot import Probe, core
 from stepwatch._recorder.pure_python import stack_from
+from stepwatch._runfile.notes import InspectedRound, InspectedRounds
 from stepwatch._runfile.phases import BACKWARD, FORWARD
 
 _NO_TRAINING = names.DATA | names.VALIDATION | names.COMPILE | names.CHECKPOINT | names.ENVIRONMENT
@@ -37,7 +38,7 @@ class Inspector:
 
     def start_run(self) -> None:
         self._drop_round()
-        self._layers, self._unread = LayerNames(), list[tuple[dict[str, Any], Stopwatch]]()
+        self._layers, self._unread = LayerNames(), list[tuple[InspectedRound, Stopwatch]]()
         self._rounds = self._passes = self._waited = self._thread = 0
         self._opened_by, self._is_in_backward, self._has_begun_again = "", False, False
         self._counted_sites, self._uncounted_sites = set[str](), set[str]()
@@ -111,15 +112,15 @@ class Inspector:
             inspected.begin_again()
             return
         facts, stopwatch = inspected.facts(), inspected.stopwatch
-        if "count" in facts:
+        if facts.count is not None:
             self._counted_sites |= inspected.sites
         self._uncounted_sites = (self._uncounted_sites | inspected.sites) - self._counted_sites
         if self._rounds % _COUNTS_EVERY == 0:
             settings.note_all(is_compiled=self._probes.traceable)
         self._unread.append((facts, stopwatch))
         self.note_what_is_ready()
-        took = max(1, facts["end"] - facts["start"])
-        own = min(0.9, (sum(stopwatch.overhead_ns.values()) + core.now() - facts["end"]) / took)
+        took = max(1, facts.end - facts.start)
+        own = min(0.9, (sum(stopwatch.overhead_ns.values()) + core.now() - facts.end) / took)
         self._rest(own / (1 - own) * inspected.passes if self._rounds else 0.0)
 
     def _rest(self, cost_in_passes: float) -> None:
@@ -136,12 +137,12 @@ class Inspector:
         can_time = len(devices) < 2 and not any(one.waits_to_time for one in devices)
         while self._unread and self._unread[0][1].is_ready():
             facts, stopwatch = self._unread.pop(0)
-            if can_time and "count" not in facts:
+            if can_time and facts.count is None:
                 spent = stopwatch.read().items()
-                for phase in (FORWARD, BACKWARD):
-                    facts[phase] = {layer: ns for (own, layer), ns in spent if own == phase}
+                facts.forward = {str(layer): ns for (own, layer), ns in spent if own == FORWARD}
+                facts.backward = {str(layer): ns for (own, layer), ns in spent if own == BACKWARD}
             stopwatch.close()
-            session.note("rounds", **{str(facts["start"]): facts})
+            session.note(InspectedRounds({str(facts.start): facts}))
 
 
 _inspectors: weakref.WeakSet[Inspector] = weakref.WeakSet()

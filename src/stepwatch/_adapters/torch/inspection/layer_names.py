@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from stepwatch._recorder import identities, session, stacks
+from stepwatch._runfile.notes import Layers
 
 _MOST_LAYERS = 20_000
 
@@ -53,7 +54,7 @@ class LayerNames:
     def _add(self, name: str, model: Any) -> None:
         if len(self._of_identity) > _MOST_LAYERS:
             self._of_identity.clear()
-        new = {}
+        new = Layers()
         for path, layer in itertools.islice(self._module.named_modules(model), _MOST_LAYERS):
             size = sum(one.numel() for one in own_parameters(layer) if not _is_lazy(one))
             key = name, path, type(layer).__name__, size
@@ -61,7 +62,7 @@ class LayerNames:
                 new[str(self._numbers.setdefault(key, len(self._numbers) + 1))] = key
             if key in self._numbers:
                 self._of_identity.setdefault(identities.number_of(layer), self._numbers[key])
-        session.note("layers", **new)
+        session.note(new)
 
 
 def own_parameters(layer: Any) -> list[Any]:

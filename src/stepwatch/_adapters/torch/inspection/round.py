@@ -19,6 +19,7 @@ from stepwatch._adapters.torch.tracing import is_traced
 from stepwatch._devices.torch_device import TorchDevice
 from stepwatch._recorder import faults
 from stepwatch._recorder.hot import core
+from stepwatch._runfile.notes import InspectedRound, OperatorCount
 from stepwatch._runfile.phases import BACKWARD, FORWARD
 
 _MOST_EDGES = 200_000
@@ -144,25 +145,26 @@ class Round:
             self.is_spoilt = True
             faults.forgive(error)
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> InspectedRound:
         """Returns the round's note, but for its times."""
-        facts = {
-            "start": self._began,
-            "end": core.now(),
-            "passes": self.passes,
-            "sites": sorted(self.sites),
-            "nodes": self._nodes,
-            "earlier_nodes": self.earlier_nodes,
-            "stack_ns": self._stack_ns,
-            "overhead_ns": {} if self._device else self.stopwatch.overhead_ns,
-            "unused_layers": sorted(self._unused - {0}),
-        }
+        facts = InspectedRound(
+            start=self._began,
+            end=core.now(),
+            passes=self.passes,
+            sites=sorted(self.sites),
+            nodes=self._nodes,
+            earlier_nodes=self.earlier_nodes,
+            stack_ns=self._stack_ns,
+            overhead_ns={} if self._device else self.stopwatch.overhead_ns,
+            unused_layers=sorted(self._unused - {0}),
+        )
         if self._operators is None:
             return facts
         tied = self._operators.weights
-        tables = {
-            n: size
+        facts.count = OperatorCount.read(vars(self._operators.count))
+        facts.dense_tables = {
+            str(n): size
             for n, (weight, *size) in self._tables.items()
             if n and len(size) == 3 and weight not in tied
         }
-        return facts | {"count": vars(self._operators.count), "dense_tables": tables}
+        return facts
