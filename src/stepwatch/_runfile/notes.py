@@ -213,13 +213,17 @@ class LoopSource(Fields):
     """What the lines of the training loop do."""
 
     KIND = "loop_source"
-    read: Lines = ()
+    read: Lines  # type: ignore[assignment]
     model: Lines = ()
     batch: Lines = ()
     loss: Lines = ()
     update: Lines = ()
     evaluation: Lines = ()
     updates_after_each_backward: bool = False
+
+    def __init__(self, **given: Any) -> None:
+        # A default in the class would hide the method `read`.
+        super().__init__(**{"read": (), **given})
 
 
 class StartupLines(Entries[Lines]):
