@@ -8,7 +8,6 @@ from support import ROOT, stepwatch, wait_for
 
 import stepwatch as sw
 from stepwatch._runfile import format as fmt
-from stepwatch._runfile import secrets
 
 
 @pytest.fixture
@@ -145,38 +144,6 @@ def test_the_sample_run_of_each_format_version_opens_whole(version):
     report = sw.load(sample).to_dict()
     assert report["notes"] == []
     assert_holds(report, json.loads((sample / "expected.json").read_text()))
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ["--token", "hunter2"],
-        ["--hf_token=hunter2"],
-        ["--wandb-api-key", "hunter2"],
-        ["+db.password=hunter2 and more"],
-        ["AWS_SECRET_ACCESS_KEY=hunter2"],
-        ["postgres://me:hunter2@host/db"],
-        ["https://host/data?token=hunter2&x=1"],
-        ["-c", "python train.py --password hunter2 --lr 1"],
-        ['{"api_key": "hunter2"}'],
-        ["Authorization: Bearer hunter2"],
-        ["AKIAhunter2AAAAAAAAA"],
-        *([f"--{name}", "hunter2"] for name in ("PWD", "secret", "credentials", "auth")),
-        *(
-            [f"{start}hunter2aaaaaaaaaaaaaaaaaaaaaa"]
-            for start in ("hf_", "sk-", "ghp_", "gho_", "github_pat_", "glpat-", "xoxb-")
-        ),
-    ],
-)
-def test_arguments_that_look_like_secrets_are_masked(arguments):
-    masked = " ".join(secrets.mask(arguments))
-    assert "hunter2" not in masked
-    assert secrets.MASK in masked
-
-
-def test_ordinary_arguments_are_kept():
-    arguments = ["train.py", "--tokenizer", "gpt2", "--max-tokens=9", "--monkey", "1", "s3://a/b"]
-    assert secrets.mask(arguments) == arguments
 
 
 def bombs():

@@ -318,8 +318,11 @@ def test_the_served_page_keeps_what_the_reader_chose(browser, served):
         return connection.getresponse().status
 
     assert address.ip == "127.0.0.1"
-    assert [status(path) for path in ("/", "/job.py", "/../job.py")] == [200, 404, 404]
-    assert status("/", Host="example.com") == 403
+    token = "?" + url.partition("?")[2]
+    assert [status(path + token) for path in ("/", "/job.py", "/../job.py")] == [200, 404, 404]
+    assert status("/" + token, Host="example.com") == 403
+    without_it = ("/", "/update", "/?token=", "/?token=%C3%A9", "/" + token[:-1])
+    assert {status(path) for path in without_it} == {403}
 
 
 def test_the_served_page_shows_a_time_left_only_while_it_holds(browser, served):

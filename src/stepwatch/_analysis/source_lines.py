@@ -14,7 +14,7 @@ from stepwatch._analysis import lines
 from stepwatch._analysis.events.notes import Frame
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.training import Training
-from stepwatch._runfile import phases
+from stepwatch._runfile import phases, secrets
 from stepwatch._runfile.notes import Fingerprints
 from stepwatch._source import trees
 from stepwatch._source.fingerprint import fingerprint_of
@@ -98,12 +98,13 @@ def _excerpt(
     except (OSError, SyntaxError, UnicodeError):
         problem = "can't be read"
     shown = sorted(spent) if problem else _extent(trees.parse(texts, file), sorted(spent))
+    texts = [] if problem else secrets.mask_source("\n".join(texts)).split("\n")
 
     def line(number: int) -> SourceLine:
         by_phase = spent.get(number, Counter())
         total = sum(by_phase.values())
         main = [name for name, seconds in by_phase.items() if seconds >= _MAIN_PHASE * total]
-        text = "" if problem else "".join(texts[number - 1 : number])
+        text = "".join(texts[number - 1 : number])
         return SourceLine(number, text, total, sorted(main, key=phases.order))
 
     return Excerpt(file, function, [line(number) for number in shown], problem)

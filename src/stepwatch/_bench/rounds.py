@@ -18,6 +18,7 @@ from stepwatch._api.shield import shielded
 from stepwatch._bench.feed_timer import FeedTimer, Step
 from stepwatch._bench.stream import ExhaustedError
 from stepwatch._recorder import faults
+from stepwatch._runfile import secrets
 from stepwatch._units import clock, counted
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 50
@@ -90,9 +91,8 @@ class Benchmark:
                     f"{timings.name} ran {counted(len(timings.seconds), 'round')}: {error}"
                 )
             else:
-                timings.error = f"{type(error).__name__}: {error}".replace(
-                    "ExhaustedError", "ValueError"
-                )
+                kind = ValueError if isinstance(error, ExhaustedError) else type(error)
+                timings.error = f"{kind.__name__}: {secrets.mask(str(error))}"
             timer.stream.close()
         if self._settles and not _wait_until_idle(_BRIEFLY_S):
             timer.reopens = True

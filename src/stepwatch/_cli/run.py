@@ -85,7 +85,9 @@ def command_of(job: list[str], verb: str) -> tuple[list[str], str]:
     if job[0] == "-m":
         return [sys.executable, *job], job[1]
     if job[0] == "--" and not job[1].endswith(".py"):
-        scripts = [word for word in job if word.endswith(".py")]
+        # An argument may be a whole line for a shell, whose other words don't belong in a name.
+        words = [one for word in job for one in ([word] if os.path.exists(word) else word.split())]
+        scripts = [word for word in words if word.endswith(".py")]
         return job[1:], name_of_script((scripts or job[1:])[0])
     script, *arguments = job[1:] if job[0] == "--" else job
     if not os.path.exists(script):

@@ -1,4 +1,4 @@
-"""`stepwatch watch --web`: one run's page, on loopback, and nothing else."""
+"""`stepwatch watch --web`: one run's page, on loopback, for whoever has its address."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import dataclasses
 import gzip
 import json
 import os
+import secrets
 import threading
 import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+from urllib.parse import parse_qsl
 
 import click
 
@@ -27,6 +29,7 @@ _POLL_S = 0.5
 
 class _PageServer(ThreadingHTTPServer):
     shown: tuple[page.PageState, page.Content]  # replaced as one: requests come on other threads
+    token: str  # every user of the machine can reach a port on loopback
 
     def show(self, report: Report, trouble: str | None = None) -> None:
         data, goes_on = report._data, report._data.status == "running"
@@ -66,13 +69,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         (state, content), (path, _, query) = self.server.shown, self.path.partition("?")
+        asked = dict(parse_qsl(query))
+        if not secrets.compare_digest(asked.get("token", "").encode(), self.server.token.encode()):
+            why = "Open the address that stepwatch watch printed, with its token"
+            self.send_error(HTTPStatus.FORBIDDEN, explain=why)
         # Another site can point its own name at 127.0.0.1, but the browser then sends that name.
-        if self.headers.get("Host", "").partition(":")[0] not in (_ADDRESS, "localhost"):
+        elif self.headers.get("Host", "").partition(":")[0] not in (_ADDRESS, "localhost"):
             self.send_error(HTTPStatus.FORBIDDEN)
         elif path == "/":
             self._send("text/html", page.of_content(content, state.title, state))
         elif path == "/update":
-            news = None if query == f"after={state.version}" else vars(content)
+            news = None if asked.get("after") == state.version else vars(content)
             self._send("application/json", json.dumps({"state": vars(state), "content": news}))
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
@@ -87,6 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Type", f"{kind}; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Cache-Control", "no-store")
+            self.send_header("Referrer-Policy", "no-referrer")
             self.end_headers()
             self.wfile.write(body)
 
@@ -102,8 +110,10 @@ def serve(path: str, port: int) -> None:
     except OSError as error:
         raise click.UsageError(f"can't serve on port {port}: {error.strerror}") from None
     with server:
+        server.token = secrets.token_hex(24)
         server.show(report)
         threading.Thread(target=server.follow, args=(report, path, readers), daemon=True).start()
-        print(f"http://{_ADDRESS}:{server.server_port}/ (Ctrl-C stops it)", flush=True)
+        address = f"http://{_ADDRESS}:{server.server_port}/?token={server.token}"
+        print(f"{address} (Ctrl-C stops it)", flush=True)
         with contextlib.suppress(KeyboardInterrupt):
             server.serve_forever()

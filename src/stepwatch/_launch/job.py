@@ -12,7 +12,7 @@ from stepwatch._launch import child
 from stepwatch._recorder import faults, session
 from stepwatch._recorder.flusher import EXIT_PATIENCE_S
 from stepwatch._recorder.hot import core
-from stepwatch._runfile import folders, notes, secrets
+from stepwatch._runfile import folders, notes
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.writer import Writer, describe_process
 
@@ -45,7 +45,7 @@ def run_job(
     # With no folder the job is hooked all the same: options such as --max-steps still hold.
     config = session.new_run_config(folder, name, given=given, **settings)
     writer = Writer(folder, describe_process("launcher", name, config["launch"], core.now()))
-    process = notes.Process(command=secrets.mask(command))
+    process = notes.Process(command=command)
     writer.append(fmt.notes_chunk([notes.Given.read(given), process]))
     with contextlib.ExitStack() as watching:
 

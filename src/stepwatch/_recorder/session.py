@@ -13,13 +13,12 @@ from stepwatch._hints import Any
 from stepwatch._recorder import faults, hot, run_state, stacks
 from stepwatch._recorder.flusher import Flusher
 from stepwatch._recorder.hot import ARMED, OFF, ON, core
-from stepwatch._runfile import notes, secrets
+from stepwatch._runfile import notes
 from stepwatch._runfile.note_types import Note
 from stepwatch._runfile.writer import Writer, describe_process
 
 RUN_CONFIG = "STEPWATCH_RUN"  # tells child processes which run to join
 FINISHED, FAILED, INTERRUPTED = "finished", "failed", "interrupted"
-_LONGEST_MESSAGE = 500
 
 current: Session | None = None
 first_use: Callable[[], object] | None = None  # opens a run for a mark that finds none
@@ -78,7 +77,7 @@ class Session:
             faults.report("the run is not recorded", error)
             return
         self.note(notes.Given.read(self.config.get("given", {})))
-        self.note(notes.Process(command=secrets.mask(sys.orig_argv)))
+        self.note(notes.Process(command=sys.orig_argv))
         # A child of multiprocessing leaves by os._exit, and runs these finalizers alone.
         if util := sys.modules.get("multiprocessing.util"):
             util.Finalize(None, self._close_in_child, exitpriority=-100)
@@ -164,7 +163,7 @@ def end_after(error: BaseException | None) -> notes.End:
         return notes.End(status=FINISHED, error=None)
     message = ""
     with contextlib.suppress(Exception):  # an exception's text may be any code
-        message = " ".join(secrets.mask(str(error)[:_LONGEST_MESSAGE].split(" ")))
+        message = str(error)
     status, where = status_after(error), stacks.raised_at(error)
     return notes.End(status=status, error=type(error).__name__, message=message, where=where)
 

@@ -10,6 +10,7 @@ from array import array
 from collections.abc import Sequence
 
 from stepwatch._runfile.note_types import Fields, Note
+from stepwatch._runfile.secrets import mask_note
 
 RELEASE = "0.1.0"
 VERSION = 1
@@ -74,8 +75,10 @@ def _fields_of(value: object) -> object:
 
 
 def notes_chunk(notes: Sequence[Note]) -> bytes:
-    """Returns no bytes for no notes."""
-    return json_chunk(NOTES, [(note.KIND, note) for note in notes]) if notes else b""
+    """Returns the notes as a chunk, with secrets masked, or no bytes for no notes."""
+    contents = ((one.KIND, vars(one) if isinstance(one, Fields) else one) for one in notes)
+    masked = [(kind, mask_note(kind, content)) for kind, content in contents]
+    return json_chunk(NOTES, masked) if masked else b""
 
 
 def pack_rows(rows: Sequence[Row]) -> bytes:

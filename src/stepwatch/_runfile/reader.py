@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from stepwatch._runfile import folders, notes
+from stepwatch._runfile import folders, notes, secrets
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.chunks import Chunks, NewerVersionError
 from stepwatch._runfile.note_types import Entries, Note
@@ -143,7 +143,7 @@ class FileReader:
         for kind, content in self._chunks:
             try:
                 found = self._take(kind, content)
-            except (ValueError, TypeError, KeyError, RecursionError, struct.error):
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError, struct.error):
                 self._chunks.damaged += len(content)
             else:
                 yield from found
@@ -172,11 +172,15 @@ class FileReader:
     def _take_meta(self, meta: dict[str, Any]) -> None:
         if not all(isinstance(meta[key], kind) for key, kind in _REQUIRED_META.items()):
             raise ValueError("bad metadata")
+        if not meta.get("masked") and " " in (name := str(meta.get("name"))):
+            meta["name"] = secrets.mask(name)  # it may have been taken from a line for `sh -c`
         self.file.meta = meta
         self._start_at(meta["start"])
 
     def _take_notes(self, pairs: list[tuple[str, Any]]) -> None:
         for kind, note in pairs:
+            if not self.file.meta.get("masked"):
+                note = secrets.mask_note(kind, dict(note))
             kept = self.file.raw_notes.setdefault(kind, [])
             if kept and kind not in _LISTED_NOTES:
                 kept[0].update(note)

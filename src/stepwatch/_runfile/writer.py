@@ -28,6 +28,7 @@ def describe_process(role: str, name: str | None, launch: str, start: int) -> di
         "parent": os.getppid(),
         "python": sys.version.split()[0],
         "stepwatch": fmt.RELEASE,
+        "masked": True,  # the notes of a file without this are masked when it is read
         **cluster.describe(),
     }
 

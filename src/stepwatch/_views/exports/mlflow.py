@@ -43,7 +43,7 @@ class MLflow:
             self._run = self._ask(client.get_run, to.own_run["id"]).info
         else:
             self._run = self._ask(client.create_run, self._experiment(), run_name=to.name).info
-        on_server = f"the run {self._run.run_id} at {secrets.mask([uri])[0]}"
+        on_server = f"the run {self._run.run_id} at {secrets.mask(uri)}"
         self.place = on_server if to.server else to.folder
 
     def _experiment(self) -> str:

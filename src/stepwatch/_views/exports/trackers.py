@@ -23,7 +23,7 @@ class TrackerError(ValueError):
     """A client's error, as one line."""
 
     def __init__(self, tracker: str, cause: BaseException, may_pass: bool) -> None:
-        words = [*secrets.mask(str(cause).split())] or [type(cause).__name__]
+        words = secrets.mask(str(cause)).split() or [type(cause).__name__]
         what = "doesn't answer" if may_pass else "refused the export"
         super().__init__(f"{tracker} {what}: {plain(' '.join(words))[:_LONGEST_CAUSE]}")
         self.may_pass = may_pass

@@ -57,7 +57,8 @@ function tell({ title, trouble }) {
 
 async function fetchUpdate(version) {
   const stop = new AbortController(), timer = setTimeout(() => stop.abort(), PATIENCE_MS);
-  const response = await fetch(`update?after=${version}`, { signal: stop.signal }).finally(() => clearTimeout(timer));
+  const query = new URLSearchParams({ token: new URLSearchParams(location.search).get("token"), after: version });
+  const response = await fetch(`update?${query}`, { signal: stop.signal }).finally(() => clearTimeout(timer));
   if (!response.ok) throw new Error(response.statusText);
   // A long run's data may take its time over a slow link.
   const slow = setTimeout(() => stop.abort(), 10 * PATIENCE_MS);
