@@ -63,6 +63,10 @@ MODELS = {
     "attention by hand": (lambda: Function(by_hand, nn.Linear(16, 48)), (4, 24, 16)),
     "an encoder": (encoder, (4, 24, 16)),
     "a teacher on the fast path": (lambda: Function(distil, encoder(), encoder()), (4, 24, 16)),
+    "tensordot": (
+        lambda: Function(lambda x, one: torch.tensordot(x, one.weight, 1), nn.Linear(32, 16)),
+        (4, 24, 16),
+    ),
     "a GRU": (lambda: Function(lambda x, gru: gru(x)[0], nn.GRU(8, 8, 2)), (60, 4, 8)),
 }
 
@@ -118,6 +122,50 @@ def test_what_cannot_be_counted_is_null_and_says_why(attached):
     flops = attached(lambda: trained(lambda: nn.Linear(8, 16), (8, 8), blurred))["flops"]
     assert {flops[key] for key in ("per_step", "per_s", "peak_per_s", "utilisation")} == {None}
     assert "Convolution" in flops["why_unknown"]
+
+
+class Fused(torch.autograd.Function):
+    """It stands for a kernel that torch doesn't see."""
+
+    @staticmethod
+    def forward(context, inputs):
+        return inputs.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient
+
+
+def frozen_bilinear(inputs):
+    return functional.bilinear(inputs.detach(), inputs.detach(), torch.ones(8, 8, 8)) + inputs
+
+
+UNSEEN = {
+    "a custom function": (Fused.apply, "FusedBackward"),
+    "one in a checkpoint": (lambda x: checkpoint(Fused.apply, x, use_reentrant=True), "Fused"),
+    "bilinear": (lambda x: functional.bilinear(x, x, torch.ones(8, 8, 8)), "Trilinear"),
+    "bilinear without gradients": (frozen_bilinear, "bilinear"),
+    "vmap": (torch.func.vmap(lambda row: row @ torch.ones(8, 8)), "transform"),
+}
+
+
+@pytest.mark.parametrize("name", UNSEEN)
+def test_work_that_has_no_formula_makes_the_count_unknown(attached, name):
+    function, cause = UNSEEN[name]
+    build = lambda: Function(lambda x, linear: function(linear(x)), nn.Linear(8, 8))  # noqa: E731
+    flops = attached(lambda: trained(build, (4, 8)))["flops"]
+    assert flops["per_step"] is None
+    assert cause in flops["why_unknown"]
+
+
+@pytest.mark.skipif(not hasattr(functional, "grouped_mm"), reason="it came with torch 2.10")
+def test_experts_count_once_for_each_row(attached):
+    def experts(inputs, linear):
+        ends = torch.tensor([8, 32], dtype=torch.int32)
+        return torch._grouped_mm(inputs, linear.weight.view(2, 16, 64), ends)
+
+    flops = attached(lambda: trained(lambda: Function(experts, nn.Linear(64, 32)), (32, 16)))
+    assert flops["flops"]["per_step"] == 2 * (2 * 32 * 16 * 64)
 
 
 def test_utilisation_is_of_the_peak_that_selftest_measured(attached):

@@ -1,11 +1,12 @@
 """Time by layer, on the fake clock."""
 
+import pytest
 import torch
 from pytest import approx
 from support import finding, line_of, sleep
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from torch_parts import Costly
+from torch_parts import Costly, Sleeping
 
 import stepwatch as sw
 
@@ -98,15 +99,52 @@ def test_a_generators_graph_is_begun_before_the_critics_backward_pass(attached):
     assert [one["kind"] for one in report["findings"]] == ["compute-bound"]
 
 
-def test_parts_of_a_model_that_is_never_called_and_recomputation(attached):
+def test_parts_of_a_model_that_is_never_called(attached):
     def loss_of(model, batch):
-        hidden = checkpoint(model["encoder"], batch, use_reentrant=False)
-        return model["decoder"](hidden).sum()
+        return model["decoder"](model["encoder"](batch)).sum()
 
     model = nn.ModuleDict({"encoder": Costly(2), "decoder": Costly(1)})
     found = layers(attached(lambda: train(model, loss_of=loss_of)))
-    assert [row[:2] for row in found] == [("encoder", 2), ("decoder", 1)]
-    assert found[1][2] == 2
+    assert found == [("encoder", 2, 4), ("decoder", 1, 2)]
+
+
+@pytest.mark.parametrize("is_reentrant", [True, False])
+def test_recomputation_has_a_row_of_its_own(attached, is_reentrant):
+    class Checkpointed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.large, self.small = Costly(2), Costly(8), Costly(1)
+            self.small.register_forward_hook(lambda _, __, outputs: outputs.tanh())
+
+        def block(self, inputs):
+            sleep(4)
+            return self.small(self.large(inputs))
+
+        def forward(self, inputs):
+            return checkpoint(self.block, self.first(inputs), use_reentrant=is_reentrant)
+
+    assert layers(attached(lambda: train(Checkpointed()))) == [
+        ("large", 8, 16),
+        ("[recomputation]", 0, 13),
+        ("first", 2, 4),
+        ("[self]", 4, 0),
+        ("small", 1, 2),
+    ]
+
+
+def test_work_that_is_in_no_leaf_layer_is_in_a_row(attached):
+    class WithItsLoss(nn.Sequential):
+        def forward(self, inputs):
+            hidden = super().forward(inputs)
+            sleep(5)
+            return Sleeping.apply(hidden, 7)
+
+    def loss_of(model, batch):
+        return Sleeping.apply(model(batch), 4).sum()
+
+    report = attached(lambda: train(WithItsLoss(Costly(1)), loss_of=loss_of))
+    assert layers(report) == [("[self]", 5, 7), ("0", 1, 2), ("[outside modules]", 0, 4)]
+    assert "[self] (WithItsLoss) 63%, [outside modules] 21%" in report["findings"][0]["message"]
 
 
 def test_a_slow_line_in_forward_is_named(attached):

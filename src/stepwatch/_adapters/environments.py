@@ -5,12 +5,15 @@ from __future__ import annotations
 from types import FunctionType
 from typing import Any
 
-from stepwatch._adapters import spans
+from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
+from stepwatch._passive import attribute
 from stepwatch._recorder.hot import ON, core
 from stepwatch._recorder.pure_python import Advice
 from stepwatch._runfile import ops
+
+_widths: dict[int, int] = {}  # by the `id` of a vector of environments
 
 
 class EnvironmentClasses:
@@ -33,12 +36,18 @@ class EnvironmentClasses:
             self.time(child, is_vector=is_vector)
 
 
+def _width_of(vector: Any) -> int:
+    if id(vector) not in _widths:
+        loading.keep_beside(vector, _widths, int(attribute(vector, "num_envs") or 1))
+    return _widths[id(vector)]
+
+
 def _timing(op: int, is_vector: bool) -> Advice:
     def advice(environment: Any, /, *_: Any, **__: Any) -> Advised | None:
         # A worker that only steps environments has made no mark, and its recorder stays asleep.
         if core.state != ON or not spans.ENVIRONMENT.ready():
             return None
-        width = int(getattr(environment, "num_envs", 1)) if is_vector else 1
+        width = _width_of(environment) if is_vector else 1
         return within(spans.ENVIRONMENT, leave=(op, 0, width))
 
     return advice

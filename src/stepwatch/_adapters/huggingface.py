@@ -7,6 +7,7 @@ from typing import Any
 from stepwatch._adapters import spans, trainer
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
+from stepwatch._passive import length_of
 from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import phases
 
@@ -104,10 +105,7 @@ def _on_rare_event(
 ) -> None:
     if event == "on_epoch_begin":
         per_update, number = args.gradient_accumulation_steps, int(state.epoch or 0)
-        try:
-            length = len(handler.train_dataloader)
-        except TypeError:
-            length = None
+        length = length_of(handler.train_dataloader)
 
         def steps_in(updates: int) -> int:
             """An epoch's last update may have fewer steps."""

@@ -14,6 +14,8 @@ from stepwatch._recorder.hot import CallFailed, core
 from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import ops, phases
 
+_COUNTERS = ("step", "epoch")  # logged beside the metrics
+
 
 def attach(patches: Patches, lightning: Any) -> None:
     steps = _LightningSteps()
@@ -24,7 +26,9 @@ def attach(patches: Patches, lightning: Any) -> None:
         patches.advise(loops, f"{fetcher}.__next__", steps.time_fetch, phases.DATA)
         patches.time(loops, f"{fetcher}.__iter__", spans.DATA, phases.DATA)
     patches.advise(loops, "fit_loop._FitLoop.advance", _epoch_starts, "epochs")
-    patches.advise(loops, "fit_loop._FitLoop.on_advance_end", after(_epoch_ends), None)
+    patches.advise(loops, "fit_loop._FitLoop.on_advance_end", after(steps.end_epoch), None)
+    connector = lightning.trainer.connectors.logger_connector.logger_connector
+    patches.advise(connector, "convert_tensors_to_scalars", steps.keep_metrics, None)
     patches.time(loops, "evaluation_loop._EvaluationLoop.run", spans.VALIDATION, phases.VALIDATION)
     # `ModelCheckpoint` saves from a hook of the validation loop, which would keep that time.
     saving = instead_of(spans.VALIDATION, spans.CHECKPOINT)
@@ -39,6 +43,18 @@ def attach(patches: Patches, lightning: Any) -> None:
 class _LightningSteps:
     def __init__(self) -> None:
         self._awaits_batch = False
+        self._metrics: dict[str, Any] = {}
+
+    def keep_metrics(self, _: Any) -> Advised:
+        """Advises Lightning's own reading of the metrics that it gives to its loggers."""
+        self._metrics.update((yield))
+
+    def end_epoch(self, loop: Any) -> None:
+        """Records the epoch's latest metrics, as far as Lightning has made numbers of them."""
+        logged, self._metrics = self._metrics, {}
+        shown = loop.trainer._logger_connector._progress_bar_metrics
+        trainer.log({name: one for name, one in (logged | shown).items() if name not in _COUNTERS})
+        trainer.epoch_ends()
 
     def advance(self, loop: Any, /, *_: Any, **__: Any) -> Advised:
         trainer.step_starts()
@@ -69,9 +85,3 @@ def _epoch_starts(loop: Any) -> None:
     trainer.plan(epochs=owner.max_epochs, steps=steps, steps_per_epoch=owner.num_training_batches)
     trainer.loads_from(owner.train_dataloader)
     trainer.epoch_starts(owner.current_epoch)
-
-
-def _epoch_ends(loop: Any) -> None:
-    # Not `callback_metrics`, which may compute them and wait for the device.
-    trainer.log(loop.trainer._logger_connector._callback_metrics)
-    trainer.epoch_ends()

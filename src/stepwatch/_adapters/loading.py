@@ -10,6 +10,7 @@ from typing import Any
 
 from stepwatch._adapters import spans
 from stepwatch._adapters.stand_ins import Advised, stand_in
+from stepwatch._passive import note_length
 from stepwatch._recorder import loaders
 from stepwatch._recorder.hot import CallFailed, Shortcut
 from stepwatch._recorder.pure_python import FETCHING, Advice
@@ -39,6 +40,11 @@ def keep_beside(instance: Any, table: dict[int, Any], value: Any) -> None:
     if id(instance) not in table:
         weakref.finalize(instance, table.pop, id(instance), None).atexit = False
     table[id(instance)] = value
+
+
+def measuring(loader: Any) -> Advised:
+    """Advises a loader's `__len__`, which only the job may call."""
+    note_length(loader, (yield))
 
 
 def opening(loader: Any) -> Advised:

@@ -22,6 +22,7 @@ from stepwatch._runfile import ops, phases
 def attach(patches: Patches, mx: Any) -> None:
     patches.advise(mx, "io.DataIter.__next__", loading.fetching, phases.DATA)
     patches.advise(mx, "gluon.data.DataLoader.__iter__", loading.opening_a_generator, phases.DATA)
+    patches.advise(mx, "gluon.data.DataLoader.__len__", loading.measuring, None)
 
     module, compute = mx.module.Module, spans.COMPUTE
     patches.time(

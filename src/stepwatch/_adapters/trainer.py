@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._devices import arrays, copies, metrics
+from stepwatch._devices import metrics
+from stepwatch._passive import dict_of, shape_of
 from stepwatch._recorder import bounds, loaders, names, session
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
@@ -37,8 +38,8 @@ def step_has_batch(size: int, tokens: int | None = None) -> None:
 
 def tokens_in(batch: Any) -> int | None:
     """Returns how many a tokenizer's batch holds, with its padding."""
-    ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
-    return int(ids.numel()) if ids is not None and hasattr(ids, "numel") else None
+    shape = shape_of((dict_of(batch) or {}).get("input_ids"))
+    return None if shape is None else math.prod(shape)
 
 
 def steps_end() -> None:
@@ -67,18 +68,10 @@ def loads_from(loader: object) -> None:
 
 
 def log(values: Mapping[str, Any] | None) -> None:
-    """A "val_" marks those of validation. Any but torch's, the framework waits for anyway."""
-    for name, value in (values or {}).items():
-        is_on_a_device = getattr(value, "is_cpu", True) is False
-        try:
-            number = None if is_on_a_device else arrays.to_float(value)
-        except (TypeError, ValueError, RuntimeError):
-            continue  # not every metric is one number
-        validates = str(name).startswith("val_") and spans.VALIDATION.enter()
-        deliver = functools.partial(metrics.deliver, core.now(), str(name).removeprefix("val_"))
-        if not is_on_a_device:
-            deliver(number)
-        elif value.numel() == 1:
-            copies.read_later(value, deliver)
-        if validates:
-            spans.VALIDATION.leave()
+    """Records the metrics that are plain numbers. The prefix "val_" marks those of validation."""
+    for name, value in (dict_of(values) or {}).items():
+        if type(name) is str and issubclass(type(value), numbers.Real):
+            validates = name.startswith("val_") and spans.VALIDATION.enter()
+            metrics.deliver(core.now(), name.removeprefix("val_"), value)
+            if validates:
+                spans.VALIDATION.leave()

@@ -22,11 +22,17 @@ _STANDS_OUT = 2.0  # times its like siblings, for a block to be listed apart
 _OPENED, _LISTED = 0.10, 0.02  # of all the models' time
 _EXPLAINED = 0.7  # of a layer, by its listed parts
 
+# The rows that are no module.
+SELF, RECOMPUTATION, OUTSIDE = "[self]", "[recomputation]", "[outside modules]"
+
 Seconds = dict[str, dict[str, float]]  # by phase, then by the layer's number
 
 
 def own_seconds(training: Training) -> Seconds:
-    """Returns each layer's time in the whole loop, without its children's."""
+    """Returns each layer's time in the whole loop, without its children's.
+
+    Layer "0" is the code outside any module, and "-n" is the recomputation of layer n.
+    """
     rounds, table = _undisturbed(training), training.table
     found: Seconds = {FORWARD: {}, BACKWARD: {}}
     for phase in found if rounds else ():
@@ -40,6 +46,8 @@ def own_seconds(training: Training) -> Seconds:
         is_whole = phase == BACKWARD or training.passes > len(table) * rounds[0].passes
         whole = max(sampled.total(), 0 if is_whole else in_rows, 1)
         found[phase] = {layer: float(each.sum()) * ns / whole for layer, ns in sampled.items()}
+        unseen = float(each.sum()) * (1 - sampled.total() / whole) if sampled else 0.0
+        found[phase]["0"] = found[phase].get("0", 0.0) + unseen
     return found
 
 
@@ -90,6 +98,10 @@ def layers_of(training: Training) -> list[LayerRow]:
             node.backward_s += spent[BACKWARD].get(number, 0.0)
             parts = node.parts
         node.type, node.parameters = name.type, name.parameters
+        if again := spent[BACKWARD].get(f"-{number}"):
+            model = models[name.model]
+            model.backward_s += again
+            model.parts.setdefault(RECOMPUTATION, _Node("checkpointing")).backward_s += again
     total = sum(one.time_s for one in models.values())
     listed, rows = _costliest(models, total), []
     for model, node in listed:
@@ -99,6 +111,8 @@ def layers_of(training: Training) -> list[LayerRow]:
             own = [replace(one, name=f"{model}.{one.name}") for one in own]
         whole = [replace(own[0], name=model)]
         rows += whole * (len(listed) > 1 or not is_explained) + own[1:]
+    outside = LayerRow(OUTSIDE, "code", *(spent[one].get("0", 0.0) for one in spent), "", 0, 1)
+    rows += [outside] * (bool(rows) and outside.time_s > _LISTED * total)
     return rows
 
 
@@ -111,7 +125,15 @@ def _rows(model: str, path: tuple[str, ...], node: _Node, total: float) -> Itera
     times = node.forward_s, node.backward_s
     yield LayerRow(".".join(path), node.type, *times, model, len(path), node.count)
     if node.time_s >= _OPENED * total:
-        for name, part in _costliest(_with_repeats_summed(node.parts), total):
+        parts = _with_repeats_summed(node.parts)
+        if _costliest(parts, 0.0):
+            parts[SELF] = _Node(
+                node.type,
+                forward_s=max(0.0, node.forward_s - sum(one.forward_s for one in parts.values())),
+                backward_s=max(0.0, node.backward_s - sum(p.backward_s for p in parts.values())),
+                count=node.count,
+            )
+        for name, part in _costliest(parts, total):
             yield from _rows(model, (*path, name), part, total)
 
 
@@ -153,9 +175,10 @@ def _label(numbers: list[int]) -> str:
 
 def explaining(rows: list[LayerRow]) -> list[LayerRow]:
     """Returns rows that don't overlap, costliest first: the models, or one's deepest parts."""
+    found, skipped_below = [row for row in rows if not row.model], None
+    rows = [row for row in rows if row.model]
     if len(models := [row for row in rows if not row.depth]) > 1:
-        return models
-    found, skipped_below = [], None
+        return sorted(models + found, key=lambda row: -row.time_s)
     for at, row in enumerate(rows):
         if skipped_below is not None and row.depth > skipped_below:
             continue

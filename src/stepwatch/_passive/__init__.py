@@ -8,9 +8,19 @@ from __future__ import annotations
 
 from stepwatch._hints import Any
 from stepwatch._passive import storage
-from stepwatch._passive.storage import MISSING, Computed, fingerprint, note_length, shape_of
+from stepwatch._passive.storage import (
+    MISSING,
+    Computed,
+    dict_of,
+    fields_of,
+    fingerprint,
+    note_length,
+    shape_of,
+)
 
-__all__ = ["attribute", "fingerprint", "length_of", "note_length", "shape_of"]
+__all__ = [
+    "attribute", "dict_of", "fields_of", "fingerprint", "length_of", "note_length", "shape_of",
+]  # fmt: skip
 
 
 def attribute(owner: object, name: str) -> Any:

@@ -82,6 +82,8 @@ class Interpreter:
             return self._follow(function, arguments)
         if function is len:
             return self.length(*arguments)
+        if function is hasattr and _plain(arguments[1]).startswith("__"):
+            return storage.member(type(arguments[0]), arguments[1])[0] is not MISSING
         if function is getattr or function is hasattr:
             try:
                 found = self.attribute(arguments[0], _plain(arguments[1]))
@@ -100,9 +102,6 @@ class Interpreter:
         if any(function is one for one in (*_ARITHMETIC, *map(numpy.get, ("ceil", "floor")))):
             given = [[*map(_plain, one)] if type(one) is list else _plain(one) for one in arguments]
             return function(*given)
-        # One of stepwatch's own probes stands for the function that it wraps.
-        if storage.package_of(type(function)) == "stepwatch":
-            return self.call(function.stepwatch_original, *arguments)
         raise Unreadable
 
     def _follow(self, function: FunctionType, arguments: tuple[Any, ...]) -> Any:
@@ -184,6 +183,8 @@ class Interpreter:
             case ast.Subscript(value=owner, slice=key):
                 if _is_built_in(container := value_of(owner)):
                     return container[_plain(value_of(key))]
+            case ast.Call(ast.Attribute(ast.Name() | ast.Attribute() as owner, "__len__"), []):
+                return self.length(value_of(owner))
             case ast.Call(func=function, args=arguments, keywords=[]):
                 return self.call(value_of(function), *map(value_of, arguments))
             case ast.IfExp(test=test, body=body, orelse=orelse):
@@ -249,6 +250,9 @@ def _body_at(file: str, line: int, code: CodeType) -> list[ast.stmt] | None:
         tree = ast.parse("if 1:\n" * text[:1].isspace() + text)
     except Exception:
         return None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and node.attr.startswith("__"):  # it may be mangled
+            node.attr = next((name for name in code.co_names if name.endswith(node.attr)), "")
     found = next((one for one in ast.walk(tree) if isinstance(one, ast.FunctionDef)), None)
     is_a_generator = code.co_flags & inspect.CO_GENERATOR
     return found.body if found and found.name == code.co_name and not is_a_generator else None

@@ -5,10 +5,13 @@ Types are tested with `issubclass`, because `isinstance` asks an object for its 
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 import types
 import weakref
 from collections import namedtuple
+from collections.abc import Callable, Mapping
 
 from stepwatch._hints import Any
 
@@ -16,7 +19,7 @@ MISSING: Any = object()
 
 # Their containers answer for their size from what they store, and call back no other code.
 _ARRAY_PACKAGES = {"numpy", "pandas", "polars", "pyarrow", "scipy", "h5py", "cupy", "mxnet"}
-_ARRAY_PACKAGES |= {"jax", "jaxlib", "tensorflow"}
+_ARRAY_PACKAGES |= {"jax", "jaxlib", "tensorflow", "keras", "tensordict"}
 _SIZES = {"__len__", "shape", "size", "ndim", "dtype", "num_rows"}
 _TENSOR_FACTS = {"shape", "ndim", "dtype", "device", "requires_grad"}
 _SLOTS = (types.MemberDescriptorType, type(namedtuple("Pair", "first").first))  # type: ignore[attr-defined]
@@ -25,6 +28,7 @@ _DEEPEST = 8
 
 classes_of = type.__dict__["__mro__"].__get__
 _members_of = type.__dict__["__dict__"].__get__
+name_of = type.__dict__["__name__"].__get__
 _module_of = type.__dict__["__module__"].__get__
 
 
@@ -49,7 +53,9 @@ def member(kind: type, name: str) -> tuple[Any, type]:
     """Returns what a class or a base holds under a name, or `MISSING`, and which class it is."""
     for base in classes_of(kind):
         if name in (members := _members_of(base)):
-            return members[name], base
+            found = members[name]
+            is_a_probe = package_of(type(found)) == "stepwatch"  # it stands for what it wraps
+            return getattr(found, "stepwatch_original", found) if is_a_probe else found, base
     return MISSING, object
 
 
@@ -77,6 +83,29 @@ def instance_dict(owner: object) -> dict[str, Any]:
     is_pythons = type(getter) in (types.GetSetDescriptorType, types.MemberDescriptorType)
     found = getter.__get__(owner) if is_pythons else None
     return found if issubclass(type(found), dict) else {}  # type: ignore[return-value]
+
+
+def fields_of(owner: object) -> dict[str, Any]:
+    """Returns all that an object stores, in its `__dict__` and in its slots."""
+    slots = ((name, _in_slot(slot, owner)) for name, slot in _slots_of(type(owner)))
+    return {**instance_dict(owner), **{name: one for name, one in slots if one is not MISSING}}
+
+
+@functools.lru_cache(256)
+def _slots_of(kind: type) -> list[tuple[str, Any]]:
+    members = (item for base in classes_of(kind) for item in _members_of(base).items())
+    return [(n, one) for n, one in members if type(one) is _SLOTS[0] and not n.startswith("__")]
+
+
+def dict_of(subject: Any) -> dict[Any, Any] | None:
+    """Returns a mapping's items, if it is a dict or keeps them in one, as `UserDict` does."""
+    if type(subject) is dict:
+        return subject
+    if issubclass(type(subject), dict):
+        return dict(dict.items(subject))
+    held = fields_of(subject).values() if issubclass(type(subject), Mapping) else ()
+    dicts = [one for one in held if issubclass(type(one), dict)]
+    return dict_of(dicts[0]) if len(dicts) == 1 else None
 
 
 def look_up(owner: Any, name: str) -> Any:
@@ -126,17 +155,24 @@ def _of_tensor(tensor: Any, name: str) -> Any:
 def shape_of(subject: Any) -> tuple[Any, ...] | None:
     """Returns the shape that an array, a tensor or a data frame has, and None for anything else."""
     try:
-        if is_tensor(subject):
-            shape = _of_tensor(subject, "shape")
-        elif package_of(type(subject)) == "tensorflow" and hasattr(subject, "_shape_tuple"):
-            shape = subject._shape_tuple()  # its `shape` is made and read in Python
-        else:
-            shape = look_up(subject, "shape")
+        return _shape_reader(type(subject))(subject)
     except Exception:  # as for a nested tensor
         return None
-    if issubclass(type(shape), tuple) or package_of(type(shape)) == "tensorflow":
-        return tuple(shape)
-    return None
+
+
+@functools.lru_cache(256)
+def _shape_reader(kind: type) -> Callable[[Any], tuple[Any, ...] | None]:
+    """Returns the quickest way to the shapes of a class, since every batch is measured."""
+    torch, package = sys.modules.get("torch"), package_of(member(kind, "shape")[1])
+    if torch and type.__subclasscheck__(torch.Tensor, kind):
+        return lambda tensor: _of_tensor(tensor, "shape")  # type: ignore[no-any-return]
+    if package == "tensorflow" and member(kind, "_shape_tuple")[0] is not MISSING:
+        return operator.methodcaller("_shape_tuple")  # its `shape` is made and read in Python
+    if package in _ARRAY_PACKAGES:
+        return lambda array: tuple(array.shape)
+    return lambda other: (
+        shape if type(shape := instance_dict(other).get("shape")) is tuple else None
+    )
 
 
 def fingerprint(value: Any, depth: int = 0) -> object:
@@ -148,15 +184,15 @@ def fingerprint(value: Any, depth: int = 0) -> object:
     if is_plain(value):
         return value
     if kind is types.MethodType:
-        return id(value.__func__), fingerprint(value.__self__, depth + 1)
-    if depth < _DEEPEST and kind not in (types.FunctionType, types.ModuleType):
+        return id(value.__func__), id(value.__self__)
+    if depth < _DEEPEST and not issubclass(kind, (types.FunctionType, types.ModuleType, type)):
         for base in (tuple, list):
             if issubclass(kind, base):
                 return tuple(fingerprint(one, depth + 1) for one in base.__iter__(value))
         if issubclass(kind, dict):
             return fingerprint(list(dict.items(value)), depth)
-        if fields := instance_dict(value):
-            return id(kind), fingerprint(fields, depth + 1)
+        if fields := fields_of(value):
+            return name_of(kind), fingerprint(list(fields.values()), depth)
     return id(value)
 
 

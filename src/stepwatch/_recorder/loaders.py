@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from stepwatch._passive import attribute, length_of
 from stepwatch._recorder import identities, run_state, session
 from stepwatch._runfile.notes import Loader
 
@@ -20,13 +21,6 @@ class _Loaders:
 
 def number_of(loader: object, *, declared: bool = False) -> int:
     """Notes a loader's settings. Loaders that are set up alike share a number; 0 is unknown."""
-    try:
-        return _number_of(loader, declared)
-    except Exception:  # a loader's attributes may be any code
-        return 0
-
-
-def _number_of(loader: object, declared: bool) -> int:
     found = {name: attribute(loader, name) for name in _SETTINGS}
     settings = {name: value for name, value in found.items() if type(value) in (int, bool)}
     if (length := length_of(loader)) is not None:
@@ -40,14 +34,6 @@ def _number_of(loader: object, declared: bool) -> int:
         numbers[key] = len(numbers) + 1
         session.note(Loader(number=numbers[key], type=key[0], **settings))
     return numbers.get(key, 0)
-
-
-def attribute(owner: object, name: str) -> Any:
-    """None if there is none, which `__getattr__` may say with any exception."""
-    try:
-        return getattr(owner, name)
-    except Exception:
-        return None
 
 
 def _keep_length(loader: object, length: int | None) -> None:
@@ -68,15 +54,6 @@ def noted_length(loader: object) -> int | None:
 def _forks(context: Any) -> bool:
     """Whether workers start as copies. Otherwise each imports the script anew."""
     context = sys.modules.get("multiprocessing") if context is None else context
-    ask = attribute(context, "get_start_method")
-    method = context if isinstance(context, str) else ask and ask(allow_none=True)
+    ask = attribute(context, "get_start_method")  # multiprocessing's own
+    method = context if type(context) is str else ask and ask(allow_none=True)
     return method == "fork" if method else sys.platform == "linux" and sys.version_info < (3, 14)
-
-
-def length_of(loader: Any) -> int | None:
-    """By its batch sampler, if it has one: asking such a loader itself can make it warn later."""
-    try:
-        sampler = attribute(loader, "batch_sampler")
-        return len(loader if sampler is None else sampler)
-    except Exception:  # many have no length, and say so in many ways
-        return None

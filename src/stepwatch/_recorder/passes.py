@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from stepwatch._passive import length_of
 from stepwatch._recorder import bounds, epoch_log, loaders, names, run_state, session, usage
 from stepwatch._recorder.hot import ON, Span, core
 from stepwatch._recorder.marks import Validation
@@ -72,7 +73,10 @@ def has_method(source: object, name: str) -> bool:
     """Python looks a special method up on the class, whatever `__getattr__` answers."""
     if name.startswith("__"):
         return any(vars(kind).get(name) is not None for kind in type(source).__mro__)
-    return callable(loaders.attribute(source, name))
+    try:
+        return callable(getattr(source, name))  # `steps` was asked to drive this source
+    except Exception:  # `__getattr__` may refuse with any
+        return False
 
 
 def _checked(size_of: Callable[[Any], Any]) -> Callable[[Any], int]:
@@ -116,7 +120,7 @@ class TimedPass:
         epoch_log.pass_starts()
         feed = self._feed
         loaders.number_of(feed.source, declared=True)
-        length = None if feed.cycle else loaders.length_of(feed.source)
+        length = None if feed.cycle else length_of(feed.source)
         # A limit on a source of unknown length may never be reached, but it is the plan.
         length = min((n for n in (length, feed.limit) if n is not None), default=None)
         plan = Plan(unit=feed.options["unit"], one_pass=True)

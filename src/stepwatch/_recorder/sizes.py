@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from stepwatch._passive import attribute, dict_of, fields_of, shape_of
 from stepwatch._runfile.ops import UNKNOWN_SIZE
 
 # The sizes that a part of a batch allows. None allows any: a flag or a note has no say.
@@ -20,43 +21,44 @@ def batch_size(batch: object) -> int:
     try:
         if type(batch) in (tuple, list) and len(batch) == 2:  # type: ignore[arg-type]
             inputs, targets = batch  # type: ignore[misc]
-            first, second = _shape_of(inputs), _shape_of(targets)  # type: ignore[has-type]
+            first, second = shape_of(inputs), shape_of(targets)  # type: ignore[has-type]
             if first and second and first[0] == second[0]:
                 return int(first[0])
         elif type(batch) is dict and len(batch) <= _MOST_INSPECTED:
-            shapes = [getattr(field, "shape", None) for field in batch.values()]
+            shapes = [*map(shape_of, batch.values())]
             if all(shapes) and len(rows := {shape[0] for shape in shapes}) == 1:  # type: ignore[index]
                 return int(rows.pop())
         found = _candidates(batch, 0)
-    except Exception:  # a batch may be anything, and its attributes may raise
+    except Exception:  # a batch may hold anything
         return UNKNOWN_SIZE
     return found.pop() if found and len(found) == 1 else UNKNOWN_SIZE
 
 
-def _shape_of(field: Any) -> Any:
-    """TensorFlow's `shape` is made and read in Python, which is slower than its tuple."""
-    as_a_tuple = getattr(field, "_shape_tuple", None)
-    return as_a_tuple() if as_a_tuple else getattr(field, "shape", None)
-
-
 def _candidates(part: Any, depth: int) -> Candidates:
-    if isinstance(part, _ATOMS) or depth > _DEEPEST:
+    kind = type(part)
+    if issubclass(kind, _ATOMS) or depth > _DEEPEST:
         return None
-    if isinstance(part, (list, tuple)) and not hasattr(part, "_fields"):
-        return _of_sequence(part, depth)
-    if isinstance(graphs := getattr(part, "num_graphs", None), int):
+    if (shape := shape_of(part)) is not None:
+        return {int(shape[0])} if shape else None
+    if issubclass(kind, list):
+        return _of_sequence(list.copy(part), depth)
+    if issubclass(kind, tuple):
+        items, fields = tuple(tuple.__iter__(part)), getattr(kind, "_fields", None)
+        if fields is None:
+            return _of_sequence(items, depth)
+        return set() if "batch_sizes" in fields else _agreed(items, depth)  # packed sequences
+    if (mapping := dict_of(part)) is not None:
+        return _agreed(mapping.values(), depth)
+    if hasattr(kind, "num_graphs") and type(graphs := attribute(part, "num_graphs")) is int:
         return {graphs}
-    if isinstance(part, Mapping):
-        return _agreed(part.values(), depth)
-    if isinstance(part, tuple):
-        return set() if hasattr(part, "batch_sizes") else _agreed(part, depth)  # packed sequences
-    if (shape := getattr(part, "shape", None)) is not None:
-        return {int(shape[0])} if len(shape) else None
-    if hasattr(part, "__dataclass_fields__"):
-        return _agreed((getattr(part, field) for field in part.__dataclass_fields__), depth)
-    if hasattr(part, "provide_data") and hasattr(part, "pad"):  # filled up to a fixed size
-        padded = _agreed(part.data, depth)
-        return padded and {size - (part.pad or 0) for size in padded}
+    if fields := getattr(kind, "__dataclass_fields__", None):
+        return _agreed((attribute(part, field) for field in fields), depth)
+    stored = fields_of(part)
+    if type(graphs := stored.get("num_graphs")) is int:
+        return {graphs}
+    if "provide_data" in stored and "pad" in stored:  # filled up to a fixed size
+        padded = _agreed(stored["data"], depth)
+        return padded and {size - (stored["pad"] or 0) for size in padded}
     return None
 
 
@@ -86,10 +88,10 @@ def _of_sequence(items: Sequence[Any], depth: int) -> Candidates:
 
 
 def _kind(item: Any) -> object:
-    shape = getattr(item, "shape", None)
-    return type(item), None if shape is None else len(shape), getattr(item, "dtype", None)
+    shape = shape_of(item)
+    return type(item) if shape is None else (type(item), len(shape), attribute(item, "dtype"))
 
 
 def _ragged_in_time_first(items: Sequence[Any]) -> bool:
     """A few matrices of unlike heights may be fields whose second axis is the batch."""
-    return any(len(getattr(item, "shape", ())) > 1 for item in items)
+    return any(len(shape_of(item) or ()) > 1 for item in items)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+from stepwatch._passive import note_length
 from stepwatch._recorder import checks
 from stepwatch._recorder.passes import Feed, TimedPass, has_method
 
@@ -83,7 +84,9 @@ def _length(self: TimedLoader[Any]) -> int:
     feed = self._stepwatch_feed
     if feed.cycle and feed.limit is not None:
         return feed.limit
-    return len(feed.source) if feed.limit is None else min(feed.limit, len(feed.source))
+    note_length(feed.source, length := len(feed.source))
+    note_length(self, length := length if feed.limit is None else min(feed.limit, length))
+    return length
 
 
 def _next(self: TimedLoader[Any]) -> Any:

@@ -1,26 +1,57 @@
-"""The arrays in a nest of containers: their shapes, and short ways to reach one."""
+"""The arrays in a nest of containers: their shapes, and short ways to reach one.
+
+JAX's own walk would call the flatteners of the job's classes, so this one reads what they store.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import math
-import operator
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
+
+from stepwatch._passive import attribute, fields_of, fingerprint, shape_of
 
 Shape = tuple[int, ...]
 Shapes = tuple[Shape, ...]
 Getter = Callable[[Any], Any]  # from a tree to one of its leaves
 Reference = Callable[[], Any]  # gives None once the array is gone
+Path = tuple[tuple[Callable[[Any, Any], Any], Any], ...]  # each step: a way to index, and a key
+
+
+def _leaves(tree: Any, path: Path = (), around: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
+    kind = type(tree)
+    parts: Iterable[tuple[Any, Any]]
+    get: Callable[[Any, Any], Any]
+    if issubclass(kind, (tuple, list)):
+        base: Any = tuple if issubclass(kind, tuple) else list
+        get, parts = base.__getitem__, enumerate(base.__iter__(tree))
+    elif issubclass(kind, dict):
+        get, parts = dict.__getitem__, dict.items(tree)
+        if all(type(key) is str for key, _ in parts):  # as JAX orders what it returns
+            parts = sorted(parts)
+    elif jax.tree_util.all_leaves([tree]):
+        yield path, tree
+        return
+    else:
+        get, parts = attribute, fields_of(tree).items()
+    if id(tree) not in around:
+        around = (*around, id(tree))
+        for key, part in parts:
+            yield from _leaves(part, (*path, (get, key)), around)
 
 
 def arrays_in(tree: Any) -> list[Any]:
-    leaves = jax.tree_util.tree_leaves(tree)
-    return [leaf for leaf in leaves if type(getattr(leaf, "shape", None)) is tuple]
+    return [leaf for _, leaf in _leaves(tree) if shape_of(leaf) is not None]
+
+
+def structure_of(tree: Any) -> object:
+    """Returns plain data that is equal for trees which differ only in their arrays and numbers."""
+    fixed = (leaf for _, leaf in _leaves(tree) if shape_of(leaf) is None)
+    return [fingerprint(one) for one in fixed if not issubclass(type(one), (int, float))]
 
 
 def shapes_in(tree: Any) -> Shapes:
@@ -46,25 +77,14 @@ def is_key(array: Any) -> bool:
 
 def getter_of(tree: Any, leaf: Any) -> Getter:
     """Returns a function that finds the leaf at the same place in a like tree."""
-    found = jax.tree_util.tree_flatten_with_path(tree)[0]
-    index, path = next((at, path) for at, (path, one) in enumerate(found) if one is leaf)
+    path = next(path for path, one in _leaves(tree) if one is leaf)
 
     def walk(part: Any) -> Any:
-        for step in steps:
-            part = step(part)
+        for get, key in path:
+            part = get(part, key)
         return part
 
-    with contextlib.suppress(Exception):  # a custom container's keys need not index it
-        steps = [_step_along(key) for key in path]
-        if walk(tree) is leaf:
-            return walk
-    return lambda like: jax.tree_util.tree_leaves(like)[index]
-
-
-def _step_along(key: Any) -> Getter:
-    if isinstance(key, jax.tree_util.GetAttrKey):
-        return operator.attrgetter(key.name)
-    return operator.itemgetter(key.idx if hasattr(key, "idx") else key.key)
+    return walk
 
 
 def getter_of_result(given: Any, outputs: Any) -> Getter:
@@ -85,7 +105,7 @@ def leaf_at(getter: Getter | None, tree: Any) -> Any:
     """Returns None if there is no getter, or the tree is not like the one that it was made for."""
     try:
         return None if getter is None else getter(tree)
-    except Exception:  # a container may raise anything
+    except Exception:  # it has other containers, or other keys
         return None
 
 

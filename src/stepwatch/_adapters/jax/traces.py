@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from dataclasses import dataclass, replace
+from types import MethodType
 from typing import Any
 
 from stepwatch._adapters.jax.pytrees import Shape, Shapes
@@ -91,7 +92,7 @@ _memories: dict[int, Memory] = {}
 
 def memory_of(function: Any) -> Memory:
     """JAX caches a trace by the function, so all that is made from one function shares this."""
-    function = getattr(function, "__func__", function)
+    function = function.__func__ if type(function) is MethodType else function
     if (memory := _memories.get(id(function))) is None:
         try:
             weakref.finalize(function, _memories.pop, id(function), None).atexit = False

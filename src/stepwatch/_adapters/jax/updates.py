@@ -7,8 +7,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
-
 from stepwatch._adapters.jax import pytrees
 from stepwatch._adapters.jax.pytrees import Reference, Shapes
 from stepwatch._adapters.jax.roles import Kind, Role
@@ -58,23 +56,16 @@ def training_of(function: str, role: Role, given: Any, so_far: Learner | None) -
 
     `so_far` is the one that this very function has been part of.
     """
-    key, structure = (function, role.model), jax.tree_util.tree_structure(given)
+    key, structure = (function, role.model), pytrees.structure_of(given)
     trainings = run_state.part(_Learning).trainings
     training = trainings.setdefault(key, Learner())
     has_begun = training.steps > _HABIT and training.latest is not pytrees.gone
-    only_shapes_differ = training is so_far and _are_equal(training.structure, structure)
+    only_shapes_differ = training is so_far and training.structure == structure
     goes_on = any(array is training.latest() for array in pytrees.arrays_in(given))
     if has_begun and not (only_shapes_differ or goes_on):
         training = trainings[key] = Learner()
     training.structure, training.calls_to_an_update = structure, role.calls_to_an_update
     return training
-
-
-def _are_equal(one: object, other: object) -> bool:
-    try:
-        return bool(one == other)
-    except Exception:  # static fields may be anything
-        return True
 
 
 def owed() -> dict[Shapes, _Unapplied]:

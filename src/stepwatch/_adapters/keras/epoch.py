@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 import time
 import weakref
 from typing import Any, NamedTuple
@@ -12,13 +11,12 @@ from typing import Any, NamedTuple
 from stepwatch._adapters import spans, trainer
 from stepwatch._adapters.stand_ins import Advised, original_of, stand_in, within
 from stepwatch._devices import arrays, waiter
+from stepwatch._passive import attribute
 from stepwatch._recorder import identities, session
 from stepwatch._recorder.hot import CallFailed, Routine, core
 from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import notes, ops
 from stepwatch._runfile.ops import UNKNOWN_SIZE
-
-_EXACT_IN_FLOAT32 = 1 << 24
 
 current: Epoch | None = None
 latest: Tally | None = None
@@ -148,7 +146,7 @@ class OnJax(Epoch):
         elif isinstance(batch, list):  # too few batches, or too unlike, to be stacked
             self._count_batches(batch)
         else:
-            steps, size = sys.modules["jax"].tree.leaves(batch)[0].shape[:2]
+            steps, size = _first_shape(batch)[:2]
             self._count(steps, steps * size)
         self._computing = self._span.enter()
 
@@ -168,12 +166,8 @@ class OnTensorFlow(Epoch):
         super().__init__(model)
         self.sees_data = self._per_call == 1
         self.awaits_batch = False
-        self._tracker = getattr(model, "_loss_tracker", None)
         if not self.sees_data:
-            self._counters = self._read_counters()
-            if session.current and session.current.first_time("fused"):
-                message = "with steps_per_execution above 1, TensorFlow's data wait is in compute"
-                session.note(notes.Warning(message=message))
+            _warn_once("with steps_per_execution above 1, TensorFlow's data wait is in compute")
 
     def _run(self, iterator: Any) -> Advised:
         if self.sees_data:
@@ -234,25 +228,29 @@ class OnTensorFlow(Epoch):
             self.awaits_batch = False
             spans.DATA.leave()
 
-    def _read_counters(self) -> tuple[int, int]:
-        """The optimizer counts steps, and the mean of the loss counts samples."""
-        counters = (
-            getattr(self._optimizer, "_iterations", None),
-            getattr(self._tracker, "count", None),
-        )
-        steps, samples = (0 if one is None else int(one.value.numpy()) for one in counters)
-        return steps, samples
-
     def _count_fused(self) -> None:
-        (steps_before, samples_before), self._counters = self._counters, self._read_counters()
-        steps, samples = self._counters[0] - steps_before, self._counters[1] - samples_before
-        if not steps:  # a train_step with optimizers of its own
-            batches = self.iterator.data_adapter.num_batches
-            steps = min(
-                self._per_call, batches - self.steps % batches if batches else self._per_call
-            )
-        exact = samples > 0 and self._counters[1] < _EXACT_IN_FLOAT32
-        self._count(steps, samples if exact else UNKNOWN_SIZE)
+        """Counts by Keras's own plan, since the graph's counters are tensors."""
+        batches, steps = self.iterator._num_batches, self._per_call
+        if not batches and not self.iterator.steps_per_epoch:
+            _warn_once("the data set's length is unknown, so an epoch's last call counts in full")
+        left = batches - (self.iterator._steps_seen - steps) if batches else steps + 1
+        feed, steps = self.iterator.data_adapter, min(steps, left)
+        size, short = (attribute(feed, name) for name in ("_batch_size", "_partial_batch_size"))
+        if size is None or short is None:  # only arrays have a known size
+            self._count(steps, UNKNOWN_SIZE)
+        else:
+            self._count(steps, steps * size - (size - short if short and steps == left else 0))
+
+
+def _warn_once(message: str) -> None:
+    if session.current and session.current.first_time(message):
+        session.note(notes.Warning(message=message))
+
+
+def _first_shape(batch: Any) -> tuple[int, ...]:
+    from stepwatch._adapters.jax import pytrees
+
+    return tuple(pytrees.arrays_in(batch)[0].shape)
 
 
 def follow(logs: Any) -> None:

@@ -10,6 +10,7 @@ from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, Function, original_of, stand_in
 from stepwatch._adapters.torch import tracing
+from stepwatch._adapters.torch.inspection import inspector
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._recorder import compiles
 from stepwatch._runfile import ops, phases
@@ -32,6 +33,7 @@ def attach(patches: Patches, dynamo: Any) -> None:
         prepare()
 
     def prepare() -> None:
+        inspector.stand_aside()
         probes_of(patches).lift_hidden()
         if not probes_of(patches).traceable:
             tracing.skip_own_frames(dynamo)

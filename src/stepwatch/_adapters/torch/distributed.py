@@ -11,6 +11,7 @@ from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised
 from stepwatch._adapters.torch.probes import probes_of
+from stepwatch._adapters.torch.tracing import unobserved
 from stepwatch._recorder import session
 from stepwatch._recorder.hot import CallFailed
 from stepwatch._runfile import notes, ops, phases
@@ -74,7 +75,8 @@ def _note_a_failure(*_: Any, **__: Any) -> Advised:
 
 def _split(queue: Any, outputs: Any, /, *_: Any, **__: Any) -> Advised:
     """DDP waits for its gradients in a final callback of the pass. Ours come before and after."""
-    root = getattr(outputs[0], "grad_fn", None) if len(outputs) else None
+    with unobserved():
+        root = getattr(outputs[0], "grad_fn", None) if len(outputs) else None
     if root is None or _is_compiled() or not spans.SYNC.ready():
         return
     waiting = list[bool]()

@@ -9,6 +9,7 @@ from typing import Any
 from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, Function, within
+from stepwatch._passive import attribute
 from stepwatch._recorder import session, usage
 from stepwatch._recorder.hot import Shortcut, core
 from stepwatch._recorder.pure_python import INDEXING, MAKING
@@ -22,6 +23,7 @@ def attach(patches: Patches, torch: Any) -> None:
     base = "utils.data.dataloader._BaseDataLoaderIter"
     if patches.advise(torch, f"{base}.__next__", loading.fetching, phases.DATA):
         patches.advise(torch, "utils.data.DataLoader.__iter__", _opening, phases.DATA)
+        patches.advise(torch, "utils.data.DataLoader.__len__", loading.measuring, None)
         counting = Shortcut(INDEXING, _count_indices, _sizes_of_iterator, spans.DATA)
         patches.advise(torch, f"{base}._next_index", counting, None)
     advice = functools.partial(_time_making, torch.utils.data.get_worker_info)
@@ -31,7 +33,7 @@ def attach(patches: Patches, torch: Any) -> None:
 
 
 def _opening(loader: Any) -> Advised:
-    if (persistent := getattr(loader, "_iterator", None)) is not None:
+    if (persistent := attribute(loader, "_iterator")) is not None:
         loading.pass_of(persistent).sizes.clear()
     return loading.opening(loader)
 

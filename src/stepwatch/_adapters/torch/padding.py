@@ -1,15 +1,15 @@
-"""Counts the padding among a batch's tokens, without waiting for a device."""
+"""Counts the padding among a batch's tokens. That reads their values, so only a trial does it."""
 
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Mapping
 from typing import Any
 
-from stepwatch._adapters.torch.tracing import is_traced
+from stepwatch._adapters.torch.tracing import may_read_values
 from stepwatch._devices import copies
 from stepwatch._devices.torch_device import device_of
+from stepwatch._passive import dict_of
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
 
@@ -19,7 +19,7 @@ _SHORTEST_RUN, _PADDED_ROWS = 3, 0.25  # for an id at the rows' ends to be taken
 def count_by_mask(batch: Any) -> bool:
     """Returns False if the batch has no mask by one of the names that the libraries use."""
     tensor = sys.modules["torch"].Tensor
-    for name, mask in batch.items() if isinstance(batch, Mapping) else ():
+    for name, mask in (dict_of(batch) or {}).items() if may_read_values() else ():
         marks_padding = str(name).endswith("key_padding_mask")
         if (marks_padding or name == "attention_mask") and type(mask) is tensor and mask.dim() == 2:
             _count(mask, 0, inverted=marks_padding)
@@ -39,7 +39,7 @@ class PaddingCounter:
 
     def count(self, ids: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Returns False once it is clear that no padding can be seen."""
-        if is_traced():
+        if not may_read_values():
             return False
         if any(map(count_by_mask, (kwargs, *args[:1]))):
             return True

@@ -10,6 +10,7 @@ from typing import Any
 
 from stepwatch._devices import following, peaks
 from stepwatch._devices.torch_device import accelerator_kind
+from stepwatch._passive import attribute
 from stepwatch._recorder import run_state, session, settings, usage
 from stepwatch._runfile.notes import OptimizerSettings, Settings
 
@@ -61,12 +62,12 @@ def _living() -> list[Any]:
     return list(run_state.part(_Optimizers).values())
 
 
-def _parameters(optimizer: Any) -> list[Any]:
-    return [one for group in getattr(optimizer, "param_groups", ()) for one in group["params"]]
+def parameters_of(optimizer: Any) -> list[Any]:
+    return [one for group in attribute(optimizer, "param_groups") or () for one in group["params"]]
 
 
 def _described(optimizer: Any) -> OptimizerSettings:
-    defaults, parameters = getattr(optimizer, "defaults", {}), _parameters(optimizer)
+    defaults, parameters = attribute(optimizer, "defaults") or {}, parameters_of(optimizer)
     learnt = [one for one in parameters if one.requires_grad or one.grad is not None]
     # torch's own work on lists of tensors by default, but only on CUDA and its like.
     by_default = "foreach" in defaults and not any(one.is_cpu for one in learnt[:1])
@@ -82,8 +83,12 @@ def _described(optimizer: Any) -> OptimizerSettings:
 
 def in_no_optimizer(leaves: list[tuple[Any, int]]) -> list[int]:
     """Returns the nodes that compute a gradient for a parameter which nothing updates."""
-    trained = [one for optimizer in _living() for one in _parameters(optimizer)]
-    identities, kind = set(map(id, trained)), sys.modules["torch"].nn.Parameter
-    others = [(one, node) for one, node in leaves if id(one) not in identities]
-    # With none of them in an optimizer, it works on copies or views.
-    return [node for one, node in others if type(one) is kind] * (len(others) < len(leaves))
+    trained = {id(one): one for optimizer in _living() for one in parameters_of(optimizer)}
+    kind, in_graph = sys.modules["torch"].nn.Parameter, {id(one) for one, _ in leaves}
+    # An optimizer's tensor that is not in the graph may be a shard or a master copy of one that is.
+    absent = [one for key, one in trained.items() if key not in in_graph and one.requires_grad]
+    if in_graph.isdisjoint(trained) or any(type(one) is not kind for one in absent):
+        return []
+    copied = {one.shape for one in absent}
+    others = [(one, node) for one, node in leaves if id(one) not in trained]
+    return [node for one, node in others if type(one) is kind and one.shape not in copied]

@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from stepwatch._adapters.torch.inspection.products import is_a_product
+
 _MOST_NODES = 200_000
 _MATRIX_PRODUCTS = ("MmBackward0", "BmmBackward0", "AddmmBackward0", "BaddbmmBackward0")
-_OTHER_PRODUCTS = ("Convolution", "ScaledDotProduct", "Rnn", "DifferentiableGraph", "Compiled")
 
 
 class Graph:
@@ -41,13 +42,23 @@ def flops_of(node: Any) -> tuple[int, int] | None:
     """
     name = type(node).__name__
     if name not in _MATRIX_PRODUCTS:
-        return None if any(part in name for part in _OTHER_PRODUCTS) else (0, 0)
+        return None if is_a_product(name) else (0, 0)
     factors = zip(node.next_functions[-2:], (-1, -2), strict=True)
     inner = [one._input_metadata[at].shape[axis] for (one, at), axis in factors if one is not None]
     if not inner:
         return None
     forward = 2 * math.prod(node._input_metadata[0].shape) * inner[0]
     return forward, forward * len(inner)
+
+
+def hides_its_work(node: Any) -> bool:
+    """Whether it is a compiled graph or a custom function, which may run any kernel.
+
+    torch's own custom functions only serve hooks, checkpointing and collectives.
+    """
+    name, kind = node.name(), vars(type(node)).get("_forward_cls")
+    is_custom = kind is not None and not kind.__module__.startswith("torch.")
+    return is_custom or any(part in name for part in ("CppNode", "DifferentiableGraph", "Compiled"))
 
 
 def recomputes(node: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import weakref
 from _thread import get_ident
 from typing import Any
@@ -14,6 +15,7 @@ from stepwatch._adapters.torch.inspection.layer_names import LayerNames
 from stepwatch._adapters.torch.inspection.round import Round
 from stepwatch._adapters.torch.inspection.stopwatch import Stopwatch
 from stepwatch._adapters.torch.probes import probes_of
+from stepwatch._adapters.torch.tracing import unobserved
 from stepwatch._devices import following
 from stepwatch._recorder import hot, names, session, stacks
 from stepwatch._recorder.hot import Probe, core
@@ -31,7 +33,9 @@ _FIRST_REST, _REST_GROWTH, _LONGEST_REST = 10, 1.6, 1000  # in multiples of a ro
 class Inspector:
     def __init__(self, patches: Patches, forward: Probe, backward: Probe) -> None:
         self._forward, self._backward, self._probes = forward, backward, probes_of(patches)
+        self._patches, self._knows_recomputation = weakref.proxy(patches), False
         self._round: Round | None = None
+        self._recomputing: list[Advised] = []
         self.start_run()
         patches.on_undo(self._detach)
         _inspectors.add(self)
@@ -53,8 +57,14 @@ class Inspector:
         hot.advise(self._forward, None)
         self._round = None
 
+    def stop_counting(self) -> None:
+        if self._round is not None and self._round.counts:
+            self._round.stand_aside()
+
     def _advise_forward(self, module: Any, /, *args: Any, **_: Any) -> Advised | None:
         reached_at, inspected = core.now(), self._round
+        if inspected is not None and self._is_in_backward and _is_run_by_autograd():
+            return inspected.recompute(module)
         if inspected is None or get_ident() != self._thread or self._is_in_backward:
             return None
         if inspected.is_spoilt:
@@ -63,7 +73,11 @@ class Inspector:
         return None if is_skipped else inspected.forward(module, args, reached_at)
 
     def _advise_backward(self, outputs: Any = (), /, *args: Any, **kwargs: Any) -> Advised:
-        if self._is_in_backward or not core.inside(names.BACKWARD) or core.inside(_NO_TRAINING):
+        if self._is_in_backward:
+            if self._round is not None and _is_run_by_autograd():
+                yield from self._round.inner_backward(outputs)
+            return
+        if not core.inside(names.BACKWARD) or core.inside(_NO_TRAINING):
             return
         if self._round is not None and get_ident() != self._thread:
             self._drop_round()  # its thread may have ended
@@ -88,6 +102,23 @@ class Inspector:
         elif where == self._opened_by:
             self._close(inspected)
 
+    def _find_recomputation(self) -> None:
+        """Checkpointing that isn't reentrant recomputes within a block, in the midst of a node."""
+
+        def enter(_: Any) -> None:
+            if self._round is not None and self._is_in_backward:
+                self._recomputing.append(self._round.recompute())
+                next(self._recomputing[-1], None)
+
+        def leave(*_: Any) -> None:
+            if self._recomputing:
+                self._recomputing.pop().close()
+
+        if not self._knows_recomputation and (module := sys.modules.get("torch.utils.checkpoint")):
+            self._knows_recomputation = True
+            self._patches.advise(module, "_recomputation_hook.__enter__", enter, None)
+            self._patches.advise(module, "_recomputation_hook.__exit__", leave, None)
+
     def _open(self, where: str) -> None:
         """A round that counts begins at any line that was never counted, which may be rare."""
         if following.current().streams.has_failed:
@@ -100,6 +131,7 @@ class Inspector:
                 return
             self._counted_sites |= self._uncounted_sites
         counts = may_count and (self._rounds % _COUNTS_EVERY == 0 or bool(self._uncounted_sites))
+        self._find_recomputation()
         devices = following.current().streams.devices
         self._round = Round(self._layers, devices[0] if devices else None, counts=counts)
         self._opened_by, self._thread, self._waited = where, get_ident(), 0
@@ -116,7 +148,8 @@ class Inspector:
             self._counted_sites |= inspected.sites
         self._uncounted_sites = (self._uncounted_sites | inspected.sites) - self._counted_sites
         if self._rounds % _COUNTS_EVERY == 0:
-            settings.note_all(is_compiled=self._probes.traceable)
+            with unobserved():
+                settings.note_all(is_compiled=self._probes.traceable)
         self._unread.append((facts, stopwatch))
         self.note_what_is_ready()
         took = max(1, facts.end - facts.start)
@@ -146,6 +179,16 @@ class Inspector:
 
 
 _inspectors: weakref.WeakSet[Inspector] = weakref.WeakSet()
+
+
+def _is_run_by_autograd() -> bool:
+    return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
+
+
+def stand_aside() -> None:
+    """Gives up a round that counts, so that the compiler finds no mode of ours."""
+    for inspector in _inspectors:
+        inspector.stop_counting()
 
 
 def _start_run() -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from stepwatch._passive import fields_of, shape_of
 from stepwatch._recorder import identities, session, stacks
 from stepwatch._runfile.notes import Layers
 
@@ -27,12 +29,12 @@ class LayerNames:
 
     def add_model_of(self, module: Any, frame: FrameType) -> int | None:
         """Returns a new module's layer. One with no parameters, such as a loss, is no model."""
-        if not any(map(own_parameters, self._module.modules(module))):
+        if not any(own_parameters(layer) for _, layer in named_layers(module)):
             return None
         name, model = type(module).__name__, module
         for variable, holder in self._variables(frame):
             is_named = variable != "self" and (holder is not model or name == type(model).__name__)
-            if (is_named or holder is not model) and self._holds(holder, model):
+            if (is_named or holder is not model) and _holds(holder, model):
                 name, model = variable if is_named else type(holder).__name__, holder
         self._add(name, model)
         return self.find(module)
@@ -42,21 +44,18 @@ class LayerNames:
         while frame is not None:
             if stacks.kind_of((frame.f_code, 0, frame.f_globals)) == stacks.USERS:
                 own = stacks.variables_of(frame)
-                held = getattr(own.get("self"), "__dict__", {})
+                held = fields_of(own.get("self"))
                 for name, value in (*own.items(), *held.items(), *frame.f_globals.items()):
                     if issubclass(type(value), self._module):
                         yield name, value
             frame = frame.f_back
 
-    def _holds(self, holder: Any, module: Any) -> bool:
-        return any(one is module for one in self._module.modules(holder))
-
     def _add(self, name: str, model: Any) -> None:
         if len(self._of_identity) > _MOST_LAYERS:
             self._of_identity.clear()
         new = Layers()
-        for path, layer in itertools.islice(self._module.named_modules(model), _MOST_LAYERS):
-            size = sum(one.numel() for one in own_parameters(layer) if not _is_lazy(one))
+        for path, layer in itertools.islice(named_layers(model), _MOST_LAYERS):
+            size = sum(math.prod(shape_of(one) or (1,)) for one in own_parameters(layer))
             key = name, path, type(layer).__name__, size
             if key not in self._numbers and len(self._numbers) < _MOST_LAYERS:
                 new[str(self._numbers.setdefault(key, len(self._numbers) + 1))] = key
@@ -65,10 +64,22 @@ class LayerNames:
         session.note(new)
 
 
+def named_layers(model: Any) -> Iterator[tuple[str, Any]]:
+    """Yields what `named_modules` does, without calling a subclass's methods or its `__hash__`."""
+    seen, waiting = set[int](), [("", model)]
+    while waiting:
+        path, layer = waiting.pop()
+        if layer is not None and id(layer) not in seen:
+            seen.add(id(layer))
+            yield path, layer
+            parts = (vars(layer).get("_modules") or {}).items()
+            waiting += reversed([(f"{path}.{name}" if path else name, one) for name, one in parts])
+
+
+def _holds(holder: Any, module: Any) -> bool:
+    return any(one is module for _, one in named_layers(holder))
+
+
 def own_parameters(layer: Any) -> list[Any]:
     """By the attribute, which no subclass's code can change. A scripted module's is no dict."""
     return [one for _, one in (vars(layer).get("_parameters") or {}).items() if one is not None]
-
-
-def _is_lazy(parameter: Any) -> bool:
-    return bool(sys.modules["torch"].nn.parameter.is_lazy(parameter))

@@ -7,7 +7,7 @@ A dispatch mode, such as torch's own FLOP counter, would change which kernels ru
 from __future__ import annotations
 
 import bisect
-import contextlib
+import math
 import operator
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ import torch
 
 from stepwatch._adapters.stand_ins import Advised, caller, stand_in
 from stepwatch._adapters.torch.inspection import graph, products
+from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_parameters
+from stepwatch._adapters.torch.tracing import is_traced, is_transformed, may_read_values, unobserved
 from stepwatch._recorder import stacks
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.pure_python import stack_from
@@ -48,7 +50,7 @@ class Count:
     flops: Counter[str] = field(default_factory=Counter)  # by precision
     unknown: str | None = None  # why FLOPs are missing
     products_ns: int = 0  # on the host, in forward
-    denormal_ns: int = 0  # of those, with denormal numbers
+    denormal_ns: int = 0  # of those, with denormal numbers; only a trial looks
     syncs: dict[str, list[int]] = field(default_factory=dict)  # by line: how many, and idle ns
 
 
@@ -57,6 +59,11 @@ class Operators:
         self.count, self.weights = Count(), set[int]()  # `id`s of the products' parameters
         self._mode, self._counted = _Mode(self), list[_Counted]()
         self._last_sync: tuple[str, int] | None = None
+        self._is_sharded = False
+
+    def stand_aside(self) -> None:
+        """Stops watching, for the rest of the model's call."""
+        self._mode.leave()
 
     def around(self, module: Any, args: tuple[Any, ...], is_outermost: bool) -> Advised:
         """For `yield from`, around a module's call."""
@@ -74,37 +81,52 @@ class Operators:
         if _is_compiled(module):  # it would be compiled for the mode, and then again without
             self.count.unknown = "operators can't be seen in a job that uses torch.compile"
             self._mode.leave()
-        may_fuse = isinstance(module, _FUSES_IN_EVAL) and not module.training
-        tensors = (*args[:1], *module.parameters()) if may_fuse else ()
-        learns = torch.is_grad_enabled() and any(one.requires_grad for one in tensors)
-        if not may_fuse or learns or not self._mode.leave():
+        with unobserved():
+            may_fuse = _may_fuse(module, args)
+        if not may_fuse or not self._mode.leave():
             yield
             return
         try:
             yield
         finally:
             self._mode.__enter__()
-        if args and not args[0].is_nested:
-            self.count.flops[_precision(args[0])] += products.of_fused_attention(module, args[0])
-        else:
-            self.count.unknown = "a fused attention layer's input can't be seen"
+        with unobserved():
+            if args and not args[0].is_nested:
+                flops = products.of_fused_attention(module, args[0])
+                self.count.flops[_precision(args[0])] += flops
+            else:
+                self.count.unknown = "a fused attention layer's input can't be seen"
 
     def called(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Advised:
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        """Advises the call of each torch function."""
+        name = getattr(function, "__name__", "")
         first_node, began = next_node_number(), core.now()
-        result = yield (function, *args), kwargs
-        took = core.now() - began
-        if name in products.FORMULAS:
-            with contextlib.suppress(Exception):  # then the graph's nodes may still tell
-                found = list(products.FORMULAS[name](result, *args, **kwargs))
-                self._add(found, range(first_node, next_node_number()), result, name, took)
-        elif _is_a_custom_operator(function):
-            self.count.unknown = f"the custom operator {function} has no formula"
-        if _waits_for_its_device(name, args):
-            self._end_idling()
-            self._last_sync = stacks.place_of(stack_from(caller())) or "", core.now()
-        elif isinstance(result, torch.Tensor):
-            self._end_idling()
+        result = yield (function, *args), kwargs or {}
+        took, nodes = core.now() - began, range(first_node, next_node_number())
+        with unobserved():
+            if products.is_a_product(name):
+                self._count(name.partition(".")[0].strip("_"), result, args, kwargs, nodes, took)
+            if _is_a_custom_operator(function):
+                self.count.unknown = f"the custom operator {function} has no formula"
+            if _waits_for_its_device(name, args):
+                self._end_idling()
+                self._last_sync = stacks.place_of(stack_from(caller())) or "", core.now()
+            elif isinstance(result, torch.Tensor):
+                self._end_idling()
+
+    def _count(
+        self, name: str, result: Any, args: Any, kwargs: Any, nodes: range, took: int
+    ) -> None:
+        if is_traced() or is_transformed():
+            self.count.unknown = "a part of the model runs under a tracer or a transform"
+            return
+        try:
+            found = list(products.FORMULAS[name](result, *args, **kwargs or {}))
+        except Exception:  # there is no formula for these arguments, or none at all
+            if not nodes:  # else the graph may tell
+                self.count.unknown = f"the operator {name} has no formula"
+        else:
+            self._add(found, nodes, result, name, took)
 
     def _end_idling(self) -> None:
         """After a wait, the device has nothing to do at least until the next operator is queued."""
@@ -118,6 +140,9 @@ class Operators:
     ) -> None:
         result = result[0] if isinstance(result, tuple) else result
         precision = _precision(result, by_cudnn=name.startswith(("conv", "lstm", "gru", "rnn")))
+        if (ranks := _ranks_that_share(result)) > 1:
+            found = [one._replace(flops=one.flops // ranks) for one in found]
+            self._is_sharded = True
         factors = [(one.flops, factor) for one in found for factor in one.factors]
         tensors = [factor for _, factor in factors if factor is not None]
         learnt = [n for n, one in factors if one is None or one.requires_grad]
@@ -126,7 +151,13 @@ class Operators:
         self.weights.update(id(one) for one in tensors if _is_a_weight(one))
         self.count.flops[precision] += sum(one.flops for one in found)
         self.count.products_ns += took
-        self.count.denormal_ns += took * any(map(_has_denormals, tensors))
+        if may_read_values():
+            self.count.denormal_ns += took * any(map(_has_denormals, tensors))
+
+    def check_nodes(self, walked: graph.Graph) -> None:
+        """Makes the count unknown if the graph has a node whose work can't be seen."""
+        if node := next(filter(graph.hides_its_work, walked.nodes.values()), None):
+            self.count.unknown = f"the work inside {node.name()} can't be seen"
 
     def add_backward(self, walked: graph.Graph, first_node: int) -> None:
         """Counts a pass, and the products that were made outside any model from `first_node` on."""
@@ -141,8 +172,8 @@ class Operators:
         for number in numbers[bisect.bisect_left(numbers, first_node) :]:
             node = walked.nodes[number]
             if number not in covered and (found := graph.flops_of(node)) != (0, 0):
-                if found is None:
-                    self.count.unknown = f"{type(node).__name__} was made outside any module"
+                if found is None or self._is_sharded:
+                    self.count.unknown = f"{type(node).__name__} has no formula"
                 else:
                     flops[max(flops, key=flops.__getitem__, default="float32")] += sum(found)
 
@@ -178,6 +209,21 @@ def _precision(tensor: Any, by_cudnn: bool = False) -> str:
         return "tf32" if backend.allow_tf32 else name
     except RuntimeError:  # the script has used the newer setting
         return "tf32" if getattr(backend, "conv", backend).fp32_precision == "tf32" else name
+
+
+def _ranks_that_share(result: Any) -> int:
+    """Returns among how many ranks the making of a `DTensor` is divided. Its shape is global."""
+    if type(result).__name__ != "DTensor":
+        return 1
+    axes = [at for at, one in enumerate(result.placements) if not one.is_replicate()]
+    return math.prod(map(result.device_mesh.size, axes))
+
+
+def _may_fuse(module: Any, args: tuple[Any, ...]) -> bool:
+    if not isinstance(module, _FUSES_IN_EVAL) or module.training:
+        return False
+    weights = (one for _, layer in named_layers(module) for one in own_parameters(layer))
+    return not (torch.is_grad_enabled() and any(one.requires_grad for one in (*args[:1], *weights)))
 
 
 def _is_compiled(module: Any) -> bool:

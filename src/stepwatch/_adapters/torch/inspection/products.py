@@ -6,9 +6,13 @@ two factors that needs a gradient.
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+
+from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_parameters
 
 
 class Product(NamedTuple):
@@ -30,6 +34,12 @@ def _matmul(result: Any, left: Any, right: Any, *_: Any, **__: Any) -> Iterator[
 
 def _add_matmul(result: Any, _: Any, left: Any, right: Any, **__: Any) -> Iterator[Product]:
     return _matmul(result, left, right)
+
+
+def _grouped(result: Any, left: Any, right: Any, *_: Any, **__: Any) -> Iterator[Product]:
+    """A factor with two axes is divided among the groups, so they don't multiply the work."""
+    groups = left.shape[0] if left.dim() == right.dim() == 3 else 1
+    yield Product(2 * groups * math.prod(left.shape[-2:]) * right.shape[-1], (left, right))
 
 
 def _convolution(result: Any, input: Any, weight: Any, *_: Any, **__: Any) -> Iterator[Product]:
@@ -89,20 +99,35 @@ def _cell(result: Any, input: Any, _: Any, inward: Any, hidden: Any, *__: Any) -
 def of_fused_attention(module: Any, input: Any) -> int:
     """Returns the forward FLOPs of torch's own transformer layers on their path for inference."""
     rows, flops = input.numel() // input.shape[-1], 0
-    for layer in module.modules():
-        flops += 2 * rows * sum(p.numel() for p in layer.parameters(recurse=False) if p.dim() == 2)
-        if hasattr(layer, "num_heads"):
+    for _, layer in named_layers(module):
+        flops += 2 * rows * sum(one.numel() for one in own_parameters(layer) if one.dim() == 2)
+        if "num_heads" in vars(layer):
             flops += 4 * input.numel() * input.shape[-2 if layer.batch_first else 0]
     return flops
 
 
+@functools.lru_cache(1024)
+def is_a_product(name: str) -> bool:
+    """Whether a function or an autograd node is named as one of those whose FLOPs count."""
+    words = re.findall("[A-Z]?[a-z]+", name)
+    return any(map(_PRODUCT.fullmatch, words)) and not name.lower().strip("_").startswith(
+        "upsample"
+    )
+
+
+_PRODUCT = re.compile(
+    "(b?add|sspadd)?(b|s|h?sp)?m[mv]|r?matmul|(tensor)?dot|einsum|(bi|tri)?linear|cdist"
+    "|conv(olution)?|attention|rnn|lstm|gru",
+    re.IGNORECASE,
+)
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 FORMULAS: dict[str, Formula] = {
     "linear": _linear,
+    "grouped_mm": _grouped,
     "einsum": _einsum,
     "scaled_dot_product_attention": _attention,
     "multi_head_attention_forward": _multi_head_attention,
-    **dict.fromkeys(("matmul", "__matmul__", "mm", "bmm", "mv", "spmm"), _matmul),
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot", "spmm"), _matmul),
     **dict.fromkeys(("addmm", "baddbmm"), _add_matmul),
     **dict.fromkeys(("conv1d", "conv2d", "conv3d"), _convolution),
     **dict.fromkeys(("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"), _transposed),

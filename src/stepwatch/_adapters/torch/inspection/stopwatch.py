@@ -9,7 +9,8 @@ from typing import Any
 from stepwatch._devices.torch_device import TorchDevice
 from stepwatch._recorder.hot import core
 
-Account = tuple[str, int] | None  # a phase and a layer; layer 0 is the phase's code outside any
+# A phase and a layer. Layer 0 is the phase's code outside any, and -n is the recomputation of n.
+Account = tuple[str, int] | None
 
 
 class Stopwatch:
@@ -18,11 +19,11 @@ class Stopwatch:
         self.overhead_ns = Counter[str]()  # the host's time at the edges, by phase
         self._device, self._events = device, list[tuple[Any, Account]]()
         self._spent, self._since = Counter[tuple[str, int]](), 0
-        self._account: Account = None
+        self.account: Account = None
 
     def switch(self, account: Account, reached_at: int) -> None:
         """Charges `account` from now on. The time since `reached_at` is stepwatch's own."""
-        before, self._account = self._account, account
+        before, self.account = self.account, account
         self.edges += 1
         if self._device is not None:
             if self._device.is_capturing():
