@@ -12,6 +12,7 @@ from support import STEPWATCH, latest, line_of, script, stepwatch, wait_for
 
 from stepwatch._analysis.report import changes_of
 from stepwatch._runfile.notes import Settings
+from stepwatch._trial import protection
 from stepwatch._tune.effects import Effect, Repeatable, effect_of
 from stepwatch._tune.trials import TrialError, Trials
 from stepwatch._tune.working_folder import WorkingFolder
@@ -21,7 +22,7 @@ from stepwatch._tune.working_folder import WorkingFolder
 def trial(tmp_path_factory):
     def run(source, changes=None, limit_s=300):
         folders = [str(tmp_path_factory.mktemp(name)) for name in ("runs", "temporary")]
-        return Trials([sys.executable, script(source)], *folders, {})(
+        return Trials([sys.executable, script(source)], *folders, {}, protection.choose())(
             changes or {}, 99, limit_s, True
         )
 

@@ -27,8 +27,8 @@ def turn_off(change: Override, jax: Any) -> None:
 
 def compilation_cache(change: Override, jax: Any) -> None:
     """Trials keep theirs apart. By default, JAX leaves out what compiles within a second."""
-    trial = session.current.config.get("trial") if session.current else None
-    folder = os.path.join(trial["temporary"], "jax") if trial else os.path.expanduser(_CACHE)
+    caches = session.current.config.get("caches") if session.current else None
+    folder = os.path.join(caches, "jax") if caches else os.path.expanduser(_CACHE)
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     change.made(

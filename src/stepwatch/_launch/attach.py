@@ -60,14 +60,21 @@ def in_launched_process() -> None:
 
 
 def _change_if_asked(config: dict[str, Any]) -> None:
-    if "trial" in config:
-        from stepwatch._trial import setup
-
-        setup.begin(config, imports.after_import)
+    for entry in config.get("setup", ()):  # a trial's side within the job
+        module, _, function = entry.partition(":")
+        getattr(importlib.import_module(module), function)(config, _guarded_after_import)
     if wanted := config.get("given", {}).get("with"):
         from stepwatch._changes import change
 
         change.apply(wanted, imports.after_import)
+
+
+def _guarded_after_import(name: str, trigger: imports.Trigger) -> None:
+    def guarded(module: Any) -> None:
+        with faults.guard(f"a trial is not fully set up for {name}"):
+            trigger(module)
+
+    imports.after_import(name, guarded)
 
 
 def show_ranges_if_asked() -> None:

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from _thread import get_ident
+from collections.abc import Callable
 
 from stepwatch._hints import NoReturn
 from stepwatch._recorder.flusher import start_thread
@@ -17,6 +18,8 @@ from stepwatch._recorder.hot import stacks_of
 
 _WAKE = getattr(signal, "SIGURG", None)  # ignored by default, and seldom used
 _LOOKS, _LOOK_EVERY_S = 10, 0.2
+
+instead: Callable[[], NoReturn] | None = None  # a background trial ends in its own way
 
 
 class Ending:
@@ -31,6 +34,8 @@ class Ending:
 
     def end_the_script(self) -> NoReturn:
         """The main thread may be waiting for this one, so it is ended too."""
+        if instead is not None:
+            instead()
         if not self._has_begun:
             self._has_begun = True
             with contextlib.suppress(RuntimeError):

@@ -62,6 +62,11 @@ def read(folder: str) -> Evidence:
     return Evidence(**found)
 
 
+def collect(config: dict[str, Any], after_import: AfterImport) -> None:
+    """Makes this process of a trial leave its evidence in the run's folder."""
+    EvidenceCollector(Patches(), config["folder"]).attach(after_import)
+
+
 class EvidenceCollector:
     def __init__(self, patches: Patches, folder: str) -> None:
         self._patches, self._folder = patches, folder

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 from dataclasses import dataclass, field
@@ -11,11 +10,11 @@ from typing import Any
 from stepwatch._analysis.comparisons import whole_job
 from stepwatch._analysis.job import Job
 from stepwatch._changes.settings import Value
-from stepwatch._launch.job import run_job
 from stepwatch._runfile.format import RunFileError
 from stepwatch._runfile.reader import RunFiles
-from stepwatch._trial import evidence, overlay
-from stepwatch._tune.trial_process import TrialProcess
+from stepwatch._trial import evidence
+from stepwatch._trial.launch import TrialSpec, run_in_background
+from stepwatch._trial.protection import Protection
 from stepwatch._units import duration
 
 Changes = dict[str, Value]
@@ -50,6 +49,7 @@ class Trials:
     folder: str  # for their runs
     temporary: str  # their TMPDIR
     given: dict[str, Any]  # the planned length
+    protection: Protection
     count: int = 0
 
     def __call__(self, changes: Changes, steps: int, limit_s: float, collects: bool) -> Trial:
@@ -57,26 +57,20 @@ class Trials:
         self.count += 1
         name = "+".join(changes) or "unchanged"
         out = os.path.join(self.folder, f"{self.count:02}-{name}")
-        scratch, log = f"{out}.scratch", f"{out}.log"
-        trial = {"scratch": scratch, "temporary": self.temporary, "collects": collects}
-        run = TrialProcess(limit_s, {"TMPDIR": self.temporary})
-        os.makedirs(scratch)
-        try:
-            with open(log, "w", encoding="utf-8") as output:
-                status, _ = run_job(
-                    self.command,
-                    name=name,
-                    out=out,
-                    given=self.given
-                    | {"max_steps": steps}
-                    | ({"with": changes} if changes else {}),
-                    settings={"trial": trial},
-                    watch=lambda _: contextlib.nullcontext(),
-                    stdout=output,
-                    run=run,
-                )
-        finally:
-            overlay.clean_up(scratch)
+        trial = TrialSpec(
+            self.command,
+            name,
+            self.protection,
+            out=out,
+            max_steps=steps,
+            given=self.given | ({"with": changes} if changes else {}),
+            settings={"caches": self.temporary},
+            setup=["stepwatch._trial.evidence:collect"] * collects,
+            environment={"TMPDIR": self.temporary},
+            writable=[self.temporary],
+        )
+        run = run_in_background(trial, limit_s)
+        status, log = run.status, run.log
         if run.timed_out:
             raise TrialError(f"was still running after {duration(limit_s)}", log, timed_out=True)
         try:

@@ -15,6 +15,7 @@ from stepwatch._analysis.comparisons.whole_job import was_stopped
 from stepwatch._api.result import Result
 from stepwatch._recorder import faults
 from stepwatch._runfile import folders, phases
+from stepwatch._trial import protection
 from stepwatch._tune import effects
 from stepwatch._tune.search import OutOfTimeError, Search, spell
 from stepwatch._tune.trials import TrialError, Trials
@@ -54,7 +55,7 @@ def tune(
         faults.say(f"  {clock(time.monotonic() - began)}  {plain(news)}")
 
     with tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as temporary:
-        trials = Trials(command, folder, temporary, given)
+        trials = Trials(command, folder, temporary, given, protection.choose())
         search = Search(trials, allow, budget - (time.monotonic() - began), say)
         try:
             search.run()

@@ -1,0 +1,85 @@
+"""Starts a trial, and waits for its outcome.
+
+trial = TrialSpec(command, "train", protection.choose(), out=folder, max_steps=30)
+outcome = run_in_background(trial, limit_s=60)
+if not (outcome.timed_out or outcome.status):
+    job = Job(RunFiles(outcome.folder))
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwatch._launch.job import run_job
+from stepwatch._trial import overlay
+from stepwatch._trial.background import BackgroundProcess
+from stepwatch._trial.protection import Protection
+
+_SETUP = "stepwatch._trial.setup:begin"
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    """What to run.
+
+    `setup` names functions as "module:function". Each Python process of the job calls them
+    before the script, as `function(config, after_import)`. `config` holds `settings`, and under
+    "folder" the run's folder, where they may leave new files for the launcher.
+    `after_import(name, call)` calls `call(module)` once the script has imported that module.
+    """
+
+    command: Sequence[str]
+    name: str
+    protection: Protection
+    out: str | None = None  # the run's folder; by default a new one among the user's runs
+    max_steps: int | None = None
+    given: Mapping[str, Any] = field(default_factory=dict)  # further options of `run`
+    settings: Mapping[str, Any] = field(default_factory=dict)  # must be JSON
+    setup: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)  # on top of the launcher's
+    writable: Sequence[str] = ()  # the client's own folders, whose files outlast the trial
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: str | None  # None if the run couldn't be recorded
+    status: int  # 0 if the trial reached its end; a signal's is negative
+    elapsed_s: float
+    timed_out: bool = False
+    log: str | None = None  # the file with the job's output
+    refused: Sequence[str] = ()  # files whose change could not be diverted, and so failed
+
+
+def run_in_background(trial: TrialSpec, limit_s: float) -> Outcome:
+    """Runs a trial with seeded generators and no trackers, and throws its writes away.
+
+    `trial.out` must be given, and the job's output goes to `<out>.log`. The job is ended without
+    its `finally` and `atexit` code: at `max_steps`, or when code in it calls `abrupt_end.now()`.
+    `session.on_close` is called first. After `limit_s`, or on a KeyboardInterrupt, it is killed.
+    No process of it is left. Raises `child.StartError` if the command can't be started.
+    """
+    assert trial.out is not None
+    log, scratch = f"{trial.out}.log", f"{trial.out}.scratch"
+    os.makedirs(scratch)
+    process = BackgroundProcess(limit_s, trial.environment, scratch)
+    limit = {"max_steps": trial.max_steps} if trial.max_steps else {}
+    own = {"scratch": scratch, "writable": [*trial.writable]}
+    try:
+        with open(log, "w", encoding="utf-8") as output:
+            status, folder = run_job(
+                trial.command,
+                name=trial.name,
+                out=trial.out,
+                given={**trial.given, **limit},
+                settings={**trial.settings, "trial": own, "setup": [_SETUP, *trial.setup]},
+                watch=lambda _: contextlib.nullcontext(),
+                stdout=output,
+                run=process,
+            )
+    finally:
+        overlay.clean_up(scratch)
+    return Outcome(folder, status, process.elapsed_s, process.timed_out, log)
