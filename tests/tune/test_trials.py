@@ -15,7 +15,6 @@ from stepwatch._runfile.notes import Settings
 from stepwatch._trial import protection
 from stepwatch._tune.effects import Effect, Repeatable, effect_of
 from stepwatch._tune.trials import TrialError, Trials
-from stepwatch._tune.working_folder import WorkingFolder
 
 
 @pytest.fixture
@@ -35,88 +34,44 @@ def mine(*names):
         Path(name).write_text("mine")
 
 
-def changed_by(trial, source):
-    script(source)
-    files = WorkingFolder("stepwatch-runs")
-    trial(source)
-    return [name for name in files.changed() if name != "job.py"]
-
-
-def test_a_trial_sees_its_own_writes_and_leaves_none(trial):
-    mine("log.txt", "best.bin", "out/1/weights", "out/2/weights", "old/a", "last.bin")
+def test_a_trial_ends_without_the_scripts_last_words_and_keeps_out_of_trackers(trial):
     source = """
-        import glob, os, shutil, tempfile
-        from pathlib import Path
+        import atexit, stepwatch as sw, wandb
 
-        print("more", end="", file=open("log.txt", "a"))
-        assert Path("log.txt").read_text() == "minemore"
-        Path("best.tmp").write_bytes(b"new")
-        os.replace("best.tmp", "best.bin")
-        assert open("best.bin").read() == "new" and not os.path.exists("best.tmp")
-        os.rename("last.bin", "older.bin")
-        assert sorted(glob.glob("*.bin")) == ["best.bin", "older.bin"]
-
-        os.makedirs("out/3.tmp")
-        assert os.system("echo native > out/3.tmp/weights") == 0
-        os.rename("out/3.tmp", "out/3")
-        shutil.rmtree("out/1")
-        Path("out/2/weights").unlink()
-        Path("out/2").rmdir()
-        assert os.listdir("out") == ["3"] and not Path("out/1/weights").exists()
-
-        shutil.rmtree("old")
-        os.makedirs("old/deep")
-        shutil.copy2("log.txt", "old/deep/b")
-        assert [files for _, _, files in os.walk("old")] == [[], ["b"]]
-        for folder in (".", None):
-            with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
-                file.write("moved")
-            shutil.move(file.name, "best.bin")
-            assert Path("best.bin").read_text() == "moved"
-        os.symlink("best.bin", "latest")
-        assert Path("latest").read_text() == "moved"
-        os.system("echo shell > by-another-program")
-    """
-    assert changed_by(trial, source) == ["by-another-program"]
-
-
-def test_frameworks_saves_and_trackers_leave_nothing(trial):
-    mine("model.pt", "model.safetensors", "weights.h5", "runs/old")
-    source = """
-        import h5py, safetensors.torch, tensorboardX, torch, wandb
-
-        state = {"w": torch.ones(3)}
-        torch.save(state, "model.pt")
-        safetensors.torch.save_file(state, "model.safetensors")
-        assert "w" in torch.load("model.pt")
-        assert "w" in safetensors.torch.load_file("model.safetensors")
-        with h5py.File("weights.h5", "w") as file:
-            file["w"] = [1.0]
-        assert "w" in h5py.File("weights.h5")
-        with tensorboardX.SummaryWriter("runs") as writer:
-            writer.add_scalar("loss", 1.0)
         assert wandb.init(mode="offline").disabled
+        atexit.register(print, "uploaded")
+        try:
+            for _ in sw.steps(range(500)):
+                print("a step")
+        finally:
+            print("uploaded")
     """
-    assert changed_by(trial, source) == []
+    done = trial(source)
+    assert Path(f"{done.job.folder}.log").read_text().splitlines()[-99:] == ["a step"] * 99
+    assert done.job.work.steps == 99
 
 
 LEAVES_A_CHILD = """
     import os, subprocess, sys, time
 
     child = subprocess.Popen(["sleep", "600"], start_new_session={apart})
-    os.system(f"echo {{os.getpid()}} {{child.pid}} > pids.tmp; mv pids.tmp pids")
+    print("pids", os.getpid(), child.pid, flush=True)
     {end}
 """
 
 
-def have_ended():
+def pids_in(log):
+    return Path(log).read_text().partition("pids")[2].partition("\n")[0].split()
+
+
+def have_ended(log):
     def is_alive(pid):
         try:
             return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
 
-    return not any(map(is_alive, Path("pids").read_text().split()))
+    return not any(map(is_alive, pids_in(log)))
 
 
 @pytest.mark.parametrize(
@@ -127,9 +82,9 @@ def have_ended():
     ],
 )
 def test_a_crash_is_named_and_leaves_no_process(trial, end, cause):
-    with pytest.raises(TrialError, match=cause):
+    with pytest.raises(TrialError, match=cause) as failure:
         trial(LEAVES_A_CHILD.format(apart=False, end=end))
-    wait_for(have_ended)
+    wait_for(lambda: pids_in(failure.value.log) and have_ended(failure.value.log))
 
 
 def test_a_hang_is_ended(trial):
@@ -141,11 +96,11 @@ def test_a_hang_is_ended(trial):
 def test_an_interrupt_gives_a_result_and_leaves_no_process(number):
     job = script(LEAVES_A_CHILD.format(apart=True, end="time.sleep(600)"))
     with subprocess.Popen([*STEPWATCH, "tune", "--json", job], stdout=subprocess.PIPE) as tune:
-        wait_for(Path("pids").exists)
+        (log,) = wait_for(lambda: [*filter(pids_in, Path().glob("stepwatch-runs/*/*.log"))])
         tune.send_signal(number)
         found = json.load(tune.stdout)
-    assert (tune.returncode, found["interrupted"], found["changed_files"]) == (130, True, ["pids"])
-    wait_for(have_ended)
+    assert (tune.returncode, found["interrupted"], found["changed_files"]) == (130, True, [])
+    wait_for(lambda: have_ended(log))
 
 
 def test_a_fix_is_found_confirmed_and_handed_back():

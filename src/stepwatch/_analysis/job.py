@@ -21,6 +21,7 @@ from stepwatch._analysis.whatif import loader
 from stepwatch._analysis.whatif.replay import Replay
 from stepwatch._runfile import notes, phases
 from stepwatch._runfile.columns import Flags, Floats
+from stepwatch._runfile.folders import KEPT_WRITES
 from stepwatch._runfile.phases import Path
 from stepwatch._runfile.reader import N, RunFiles, merged
 from stepwatch._units import counted, duration
@@ -143,6 +144,8 @@ class Job:
             )
         if most := self.noted(notes.Stopped).max_steps:
             yield f"--max-steps ended the script after {counted(most, 'step')}"
+        if os.path.isdir(kept := os.path.join(self.folder, KEPT_WRITES)):
+            yield f"your files are unchanged, and what the script wrote is in {kept}"
 
     def noted(self, kind: type[N]) -> N:
         """What the launcher and the first rank noted; the launcher's word wins."""

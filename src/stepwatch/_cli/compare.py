@@ -29,6 +29,7 @@ FAILED_GATE = 1
 )
 @click.option("--unit", metavar="U", help="What counts as equal work: step, sample or token.")
 @click.option("--fail-if-slower", metavar="5%", help="Exit 1 if B is slower by more than this.")
+@output.unprotected
 @output.options
 def compare(
     a: str,
@@ -38,6 +39,7 @@ def compare(
     max_steps: int | None,
     unit: str | None,
     fail_if_slower: str | None,
+    unprotected: bool,
     form: output.Form,
 ) -> None:
     """Tell whether B is faster than A.
@@ -45,13 +47,13 @@ def compare(
     Each is a run's name or folder, or a folder of several runs.
     """
     allowed = None if fail_if_slower is None else _share(fail_if_slower)
-    if (repeat or max_steps) and not commands:
-        raise click.UsageError("--repeat and --max-steps go with --commands")
+    if (repeat or max_steps or unprotected) and not commands:
+        raise click.UsageError("--repeat, --max-steps and --unprotected go with --commands")
     try:
         if commands:
             from stepwatch._cli.pairs import run_pairs
 
-            result = run_pairs(a, b, repeat, max_steps, unit)
+            result = run_pairs(a, b, repeat, max_steps, unit, unprotected)
         else:
             result = compare_runs(a, b, unit=unit)
     except ValueError as error:

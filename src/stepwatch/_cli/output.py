@@ -64,3 +64,8 @@ def options(command: Callable[..., None]) -> Callable[..., None]:
         command(form=Form(as_json, markdown, html), **arguments)
 
     return with_form
+
+
+unprotected = click.option(
+    "--unprotected", is_flag=True, help="Let the script write to the real files."
+)

@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 import time
+from collections.abc import Callable
 
 import click
 
@@ -18,24 +19,28 @@ from stepwatch._launch import child
 from stepwatch._launch.job import run_job
 from stepwatch._recorder import faults, session
 from stepwatch._runfile import folders
+from stepwatch._trial import protection
 
 _FEWEST_PAIRS, _ENOUGH_PAIRS, _MOST_PAIRS = 6, 20, 100
 _CHEAP_S = 120.0  # brief runs are noisy, and more of them cost little
 
 
 def run_pairs(
-    a: str, b: str, repeat: int | None, max_steps: int | None, unit: str | None
+    a: str, b: str, repeat: int | None, max_steps: int | None, unit: str | None, unprotected: bool
 ) -> Comparison:
     commands = {"A": _command(a), "B": _command(b)}
     if session.turned_off():
         raise click.UsageError("STEPWATCH=0 turns recording off, so nothing can be compared")
     try:
+        start = protection.protected(child.run, protection.choose(unprotected))
         folder = folders.create("compare", None)
+    except protection.CannotProtectError as error:
+        raise click.UsageError(str(error)) from None
     except OSError as error:
         raise click.UsageError(f"can't write to {folders.home()}: {error.strerror}") from None
 
     def run(side: str, pair: int) -> RunPace:
-        return _run(side, commands[side], os.path.join(folder, side, str(pair)), max_steps)
+        return _run(side, commands[side], os.path.join(folder, side, str(pair)), max_steps, start)
 
     began, runs = time.monotonic(), pairs.alternate(run)
     for pair in range(1, (repeat or _MOST_PAIRS) + 1):
@@ -62,7 +67,9 @@ def _command(line: str) -> list[str]:
     return words
 
 
-def _run(side: str, command: list[str], out: str, max_steps: int | None) -> RunPace:
+def _run(
+    side: str, command: list[str], out: str, max_steps: int | None, start: Callable[..., int]
+) -> RunPace:
     try:
         status, folder = run_job(
             command,
@@ -72,6 +79,7 @@ def _run(side: str, command: list[str], out: str, max_steps: int | None) -> RunP
             settings={},
             watch=lambda _: contextlib.nullcontext(),
             stdout=sys.stderr,  # standard output is the result's
+            run=start,
         )
     except child.StartError as error:
         raise click.UsageError(str(error)) from None

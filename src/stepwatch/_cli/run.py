@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from stepwatch._cli.run_options import BadCallError
 from stepwatch._hints import TYPE_CHECKING, Any, NoReturn
@@ -14,7 +14,7 @@ from stepwatch._launch import child
 from stepwatch._launch.job import run_job
 from stepwatch._recorder import faults, session
 from stepwatch._runfile import cluster
-from stepwatch._runfile.folders import name_of_script
+from stepwatch._runfile.folders import holds_other_files, name_of_script
 
 if TYPE_CHECKING:
     from stepwatch._api.at_exit import ExitReport
@@ -26,6 +26,7 @@ def run(
     quiet: bool = False,
     exact: bool = False,
     ranges: bool = False,
+    unprotected: bool = False,
     **given: Any,
 ) -> NoReturn:
     """What isn't needed to start the job is imported once it runs."""
@@ -34,6 +35,13 @@ def run(
     if "with" in given and session.turned_off():
         raise BadCallError("STEPWATCH=0 turns stepwatch off, so --with can't change the job")
     command, default_name = command_of(job, "run")
+    if unprotected and "max_steps" not in given:
+        raise BadCallError("--unprotected goes with --max-steps")
+    start: Callable[..., int] = child.run
+    if "max_steps" in given and not (unprotected or session.turned_off()):
+        # The run's folder isn't protected, so it must hold nothing of the user's.
+        out = out and (os.path.join(out, "max-steps") if holds_other_files(out) else out)
+        start = _protected_start(out)
     watch = _Watch(draws=not quiet, reports=not quiet and cluster.is_first())
     try:
         status, folder = run_job(
@@ -43,6 +51,7 @@ def run(
             given=given,
             settings={"exact": exact, "ranges": ranges},
             watch=watch.while_it_runs,
+            run=start,
         )
     except child.StartError as error:
         raise BadCallError(str(error)) from None
@@ -50,6 +59,15 @@ def run(
         with contextlib.suppress(KeyboardInterrupt), faults.guard("there is no report"):
             watch.exit_report.show(folder)
     child.exit_like(status)
+
+
+def _protected_start(out: str | None) -> Callable[..., int]:
+    from stepwatch._trial import protection
+
+    try:
+        return protection.protected(child.run, protection.choose(out=out), keeps_writes=True)
+    except protection.CannotProtectError as error:
+        raise BadCallError(str(error)) from None
 
 
 class _Watch:

@@ -41,6 +41,7 @@ OPTIONS: dict[str, tuple[str | None, Callable[[str], object], str]] = {
     "--epochs": ("N", _count, "The planned number of epochs."),
     "--steps": ("N", _count, "The planned number of steps."),
     "--max-steps": ("N", _count, "Stop the script after N steps."),
+    "--unprotected": (None, bool, "With --max-steps, let the script write to the real files."),
     "--with": ("SETTING=VALUE", _change, "Apply one of tune's changes. May be repeated."),
     "--data-parallel": ("N", _count, "How many ranks get different batches."),
     "--hang-after": ("SECONDS", _seconds, "Report no hang shorter than this. Default: 10 s."),

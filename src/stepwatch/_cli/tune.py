@@ -54,6 +54,7 @@ class _Command(click.Command):
 @click.option(
     "--steps", type=click.IntRange(min=1), metavar="N", help="The planned number of steps."
 )
+@output.unprotected
 @output.options
 def tune(
     job: list[str],
@@ -61,9 +62,11 @@ def tune(
     allow: str,
     epochs: int | None,
     steps: int | None,
+    unprotected: bool,
     form: output.Form,
 ) -> None:
     """Try fixes on an unmodified script, and keep those that work."""
+    from stepwatch._trial import protection
     from stepwatch._tune import tuning
 
     seconds = _seconds(budget)
@@ -81,8 +84,10 @@ def tune(
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        result = tuning.tune(command, name, job, given, allow, seconds)
-    except (tuning.CannotTuneError, StartError) as error:
+        result = tuning.tune(
+            command, name, job, given, allow, seconds, protection.choose(unprotected)
+        )
+    except (tuning.CannotTuneError, protection.CannotProtectError, StartError) as error:
         raise click.UsageError(str(error)) from None
     form.show(result)
     if result.to_dict()["interrupted"]:

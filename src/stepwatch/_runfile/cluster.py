@@ -11,7 +11,7 @@ _RANK_AND_SIZE = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),  # SLURM_NTASKS is the allocation's
 )
 _LOCAL_SIZE = (
     "LOCAL_WORLD_SIZE",
@@ -29,9 +29,7 @@ def _number(variable: str) -> int | None:
 def rank_and_size() -> tuple[int | None, int | None]:
     for rank_name, size_name in _RANK_AND_SIZE:
         if (rank := _number(rank_name)) is not None:
-            # A batch script is told of all tasks, though it is the only one.
-            is_alone = rank_name == "SLURM_PROCID" and not rank and _number("SLURM_STEP_ID") is None
-            return rank, None if is_alone else _number(size_name)
+            return rank, _number(size_name)
     return None, None
 
 
@@ -85,7 +83,7 @@ def has_restarted() -> bool:
 def shared_key() -> str | None:
     """The same for all processes that one launcher started, if it started several."""
     get = os.environ.get
-    if (_number("SLURM_NTASKS") or 0) > 1 and get("SLURM_JOB_ID") and get("SLURM_PROCID"):
+    if (_number("SLURM_STEP_NUM_TASKS") or 0) > 1 and get("SLURM_JOB_ID") and get("SLURM_PROCID"):
         return ".".join(filter(None, (get("SLURM_JOB_ID"), get("SLURM_STEP_ID"))))
     if (rank_and_size()[1] or 0) <= 1:
         return None

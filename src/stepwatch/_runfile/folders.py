@@ -15,7 +15,9 @@ from stepwatch._runfile import cluster
 from stepwatch._runfile.chunks import Chunks
 from stepwatch._runfile.format import SUFFIX, RunFileError
 
+KEPT_WRITES = "written"  # the folder within a run for what a `--max-steps` job wrote
 _IGNORE_ALL = b"*\n"
+_HIDDEN = (".rank-", ".scratch-")
 _OVER_AFTER_S = 60.0  # without a write
 _STAMPED = re.compile(r"(?:\d{8}-\d{6}(?:\.\d+)?|job-[^-]+)-(.*)", re.DOTALL)
 
@@ -35,7 +37,7 @@ def create(name: str, out: str | os.PathLike[str] | None) -> str:
     os.makedirs(folder, exist_ok=True)
     # Never in a folder with other files: `--out .` must not hide a project from git.
     marker = os.path.join(folder, ".gitignore")
-    if not os.listdir(folder) or not out:
+    if all(name.startswith(_HIDDEN) for name in os.listdir(folder)) or not out:
         with open(marker, "wb", buffering=0) as file, contextlib.suppress(OSError):
             file.write(_IGNORE_ALL)  # a disk that is full now may have room later
     return folder
@@ -46,6 +48,14 @@ def is_own(folder: str) -> bool:
     with contextlib.suppress(OSError), open(os.path.join(folder, ".gitignore"), "rb") as file:
         return file.read(len(_IGNORE_ALL) + 1) == _IGNORE_ALL
     return False
+
+
+def holds_other_files(folder: str) -> bool:
+    """Whether a folder exists, and has anything that stepwatch didn't put there."""
+    path = os.path.expanduser(folder)
+    names = os.listdir(path) if os.path.isdir(path) else []
+    own = (".gitignore", KEPT_WRITES) if is_own(path) else ()
+    return any(not (one in own or one.endswith(SUFFIX) or one.startswith(_HIDDEN)) for one in names)
 
 
 def _claim_folder(name: str) -> str:

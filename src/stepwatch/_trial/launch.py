@@ -1,25 +1,22 @@
-"""Starts a trial, and waits for its outcome.
-
-trial = TrialSpec(command, "train", protection.choose(), out=folder, max_steps=30)
-outcome = run_in_background(trial, limit_s=60)
-if not (outcome.timed_out or outcome.status):
-    job = Job(RunFiles(outcome.folder))
-"""
+"""Runs a protected trial in the background, and says how it ended."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
+import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from stepwatch._launch.job import run_job
-from stepwatch._trial import overlay
 from stepwatch._trial.background import BackgroundProcess
-from stepwatch._trial.protection import Protection
+from stepwatch._trial.protection import Protection, protected
 
 _SETUP = "stepwatch._trial.setup:begin"
+_REFUSED = re.compile("Permission denied|Read-only file system")
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class TrialSpec:
     command: Sequence[str]
     name: str
     protection: Protection
-    out: str | None = None  # the run's folder; by default a new one among the user's runs
+    out: str  # the run's folder
     max_steps: int | None = None
     given: Mapping[str, Any] = field(default_factory=dict)  # further options of `run`
     settings: Mapping[str, Any] = field(default_factory=dict)  # must be JSON
@@ -46,31 +43,35 @@ class TrialSpec:
 
 @dataclass(frozen=True)
 class Outcome:
-    folder: str | None  # None if the run couldn't be recorded
     status: int  # 0 if the trial reached its end; a signal's is negative
     elapsed_s: float
-    timed_out: bool = False
-    log: str | None = None  # the file with the job's output
-    refused: Sequence[str] = ()  # files whose change could not be diverted, and so failed
+    timed_out: bool
+    log: str  # the file with the job's output
+
+    @property
+    def refusal(self) -> str | None:
+        """The last line of output that tells of a write which the kernel refused."""
+        with open(self.log, encoding="utf-8", errors="replace") as lines:
+            refused = collections.deque(filter(_REFUSED.search, lines), 1)
+        return refused[0].strip() if refused else None
 
 
 def run_in_background(trial: TrialSpec, limit_s: float) -> Outcome:
     """Runs a trial with seeded generators and no trackers, and throws its writes away.
 
-    `trial.out` must be given, and the job's output goes to `<out>.log`. The job is ended without
+    The job's output goes to `<out>.log`. The job is ended without
     its `finally` and `atexit` code: at `max_steps`, or when code in it calls `abrupt_end.now()`.
     `session.on_close` is called first. After `limit_s`, or on a KeyboardInterrupt, it is killed.
     No process of it is left. Raises `child.StartError` if the command can't be started.
     """
-    assert trial.out is not None
     log, scratch = f"{trial.out}.log", f"{trial.out}.scratch"
     os.makedirs(scratch)
     process = BackgroundProcess(limit_s, trial.environment, scratch)
     limit = {"max_steps": trial.max_steps} if trial.max_steps else {}
-    own = {"scratch": scratch, "writable": [*trial.writable]}
+    own = {"scratch": scratch}
     try:
         with open(log, "w", encoding="utf-8") as output:
-            status, folder = run_job(
+            status, _ = run_job(
                 trial.command,
                 name=trial.name,
                 out=trial.out,
@@ -78,8 +79,8 @@ def run_in_background(trial: TrialSpec, limit_s: float) -> Outcome:
                 settings={**trial.settings, "trial": own, "setup": [_SETUP, *trial.setup]},
                 watch=lambda _: contextlib.nullcontext(),
                 stdout=output,
-                run=process,
+                run=protected(process, trial.protection, [scratch, *trial.writable]),
             )
     finally:
-        overlay.clean_up(scratch)
-    return Outcome(folder, status, process.elapsed_s, process.timed_out, log)
+        shutil.rmtree(scratch, ignore_errors=True)
+    return Outcome(status, process.elapsed_s, process.timed_out, log)

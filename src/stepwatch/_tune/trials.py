@@ -47,7 +47,7 @@ class Trial:
 class Trials:
     command: list[str]
     folder: str  # for their runs
-    temporary: str  # their TMPDIR
+    temporary: str  # for compilers' caches, which they share
     given: dict[str, Any]  # the planned length
     protection: Protection
     count: int = 0
@@ -66,7 +66,7 @@ class Trials:
             given=self.given | ({"with": changes} if changes else {}),
             settings={"caches": self.temporary},
             setup=["stepwatch._trial.evidence:collect"] * collects,
-            environment={"TMPDIR": self.temporary},
+            environment={"TORCHINDUCTOR_CACHE_DIR": os.path.join(self.temporary, "inductor")},
             writable=[self.temporary],
         )
         run = run_in_background(trial, limit_s)
@@ -78,7 +78,8 @@ class Trials:
         except RunFileError as error:
             raise TrialError(f"left no record: {error}", log) from None
         if status:
-            raise TrialError(_cause(status, job), log)
+            refusal = f". A write couldn't be diverted: {run.refusal}" if run.refusal else ""
+            raise TrialError(_cause(status, job) + refusal[:_LONGEST_CAUSE], log)
         return Trial(job, run.elapsed_s, evidence.read(out))
 
 

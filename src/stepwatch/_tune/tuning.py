@@ -14,21 +14,19 @@ from stepwatch._analysis.comparisons.results import Tuned
 from stepwatch._analysis.comparisons.whole_job import was_stopped
 from stepwatch._api.result import Result
 from stepwatch._recorder import faults
-from stepwatch._runfile import folders, phases
-from stepwatch._trial import protection
+from stepwatch._runfile import folders
+from stepwatch._trial.protection import Kind, Protection
 from stepwatch._tune import effects
 from stepwatch._tune.search import OutOfTimeError, Search, spell
 from stepwatch._tune.trials import TrialError, Trials
-from stepwatch._tune.working_folder import WorkingFolder
 from stepwatch._units import clock, duration, percent
 from stepwatch._views.wording import plain
 
 _BUSY = 0.1  # of the loop, lost to other processes
 _WARNING = """\
 stepwatch tune: the script will run many times, for up to {budget} in all.
-  What it writes through Python or its framework's saves is thrown away, and trackers are off.
-  Everything else happens for real in each trial: uploads, messages, databases, and writes by other
-  programs or native code. Ctrl-C stops, and shows what has been found so far."""
+  {files}, and trackers are off.
+  What it sends to other machines happens in each trial. Ctrl-C shows what has been found so far."""
 
 
 class Tuning(Result[Tuned]):
@@ -40,32 +38,37 @@ class CannotTuneError(Exception):
 
 
 def tune(
-    command: list[str], name: str, job: list[str], given: dict[str, Any], allow: str, budget: float
+    command: list[str],
+    name: str,
+    job: list[str],
+    given: dict[str, Any],
+    allow: str,
+    budget: float,
+    protection: Protection,
 ) -> Tuning:
     """Searches for changes within the budget. `job` is the command as the user wrote it."""
     try:
         folder = folders.create(f"tune-{name}", None)
     except OSError as error:
         raise CannotTuneError(f"can't write to {folders.home()}: {error.strerror}") from None
-    faults.say(_WARNING.format(budget=duration(budget)))
+    is_protected = protection.kind is not Kind.NONE
+    files = "What it writes is thrown away" if is_protected else "It writes to the real files"
+    faults.say(_WARNING.format(budget=duration(budget), files=files))
     began, interrupted = time.monotonic(), False
-    files = WorkingFolder(folders.home())
 
     def say(news: str) -> None:
         faults.say(f"  {clock(time.monotonic() - began)}  {plain(news)}")
 
     with tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as temporary:
-        trials = Trials(command, folder, temporary, given, protection.choose())
+        trials = Trials(command, folder, temporary, given, protection)
         search = Search(trials, allow, budget - (time.monotonic() - began), say)
         try:
             search.run()
         except KeyboardInterrupt:
             interrupted = True
         except (TrialError, OutOfTimeError) as error:
-            raise CannotTuneError(_why_not(error, budget, files.changed())) from None
+            raise CannotTuneError(_why_not(error, budget)) from None
     notes = [*_notes(search)] if search.unchanged else []
-    if not files.is_all_seen:
-        notes.append("the working folder is large, so only a part of it was watched for changes")
     with_changes = [word for one in spell(search.changes).split() for word in ("--with", one)]
     return Tuning(
         dataclasses.replace(
@@ -74,7 +77,7 @@ def tune(
             trials=trials.count,
             spent_s=time.monotonic() - began,
             interrupted=interrupted,
-            changed_files=files.changed(),
+            changed_files=[] if is_protected else None,
             notes=notes,
         )
     )
@@ -98,18 +101,19 @@ def result_of(search: Search, name: str, folder: str) -> Tuned:
         loop_speedup=1 / (gain.loop.ratio or 1.0),
         before_s=gain.before_s if search.length.steps else None,
         after_s=gain.after_s if search.length.steps else None,
+        is_whole_job=not was_stopped(search.unchanged[0].job),
         effect=effects.worst(str(one.effect) for one in search.kept.values()),
         pairs=search.pairs if gain.is_worthwhile else 0,  # as when it is interrupted
         changes=list(search.kept.values()),
     )
 
 
-def _why_not(error: Exception, budget: float, changed: list[str]) -> str:
+def _why_not(error: Exception, budget: float) -> str:
     if isinstance(error, TrialError):
         why = f"the unchanged script {error}" + f". Its output is in {error.log}" * bool(error.log)
     else:
         why = f"{duration(budget)} is too little to measure the unchanged script: raise --budget"
-    return plain(why + f". It changed {', '.join(changed[:8])}" * bool(changed))
+    return plain(why)
 
 
 def _notes(search: Search) -> Iterator[str]:
@@ -135,11 +139,6 @@ def _notes(search: Search) -> Iterator[str]:
         )
     elif not length.is_all:
         yield f"more training may follow the {length.steps:,} steps that the figure is for"
-    if was_stopped(trial.job):
-        unseen = [p for p in (phases.VALIDATION, phases.CHECKPOINT) if p not in trial.job.time_s]
-        spans_epochs = length.epoch and search.steps > length.epoch
-        missed = "" if spans_epochs or not unseen else f"any {' or '.join(unseen)}, and "
-        yield f"the figure leaves out {missed}what follows the loop: no trial got that far"
     if "jax_compilation_cache" in search.kept:
         yield "the compilation cache helps from the second run on, until the code changes"
     if "compile" in search.kept:

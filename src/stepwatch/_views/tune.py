@@ -8,7 +8,6 @@ from stepwatch._analysis.comparisons.results import TriedChange, Tuned
 from stepwatch._units import counted, duration
 from stepwatch._views.sheet import Bar, Sheet
 
-_MOST_FILES = 8
 _EFFECTS = {
     "same": "The results are the same, bit for bit.",
     "reordered": "The data is the same, in another order or with other random draws.",
@@ -44,6 +43,8 @@ def _verdict(tuned: Tuned) -> str:
     low, high = (_times(end, tuned.speedup) for end in tuned.interval or [])
     these = "this change" if len(tuned.changes) == 1 else f"these {len(tuned.changes)} changes"
     verdict = f"{_times(tuned.speedup)} times faster ({low} to {high}) with {these}"
+    if not tuned.is_whole_job:
+        verdict += ", up to the last step; work that no trial reached is not measured"
     if not tuned.pairs:
         verdict = f"Not confirmed: perhaps {verdict}"
     if any(one.unchecked for one in tuned.changes):
@@ -85,16 +86,16 @@ def _facts(tuned: Tuned) -> Iterator[tuple[str, str]]:
     if tuned.before_s and tuned.after_s:
         times = f"{duration(tuned.before_s)} -> {duration(tuned.after_s)}"
         loop = f"its loop alone is {_times(tuned.loop_speedup)} times faster"
-        yield "whole job", f"{times} for {counted(tuned.steps or 0, 'step')}; {loop}"
+        yield (
+            "whole job" if tuned.is_whole_job else "training",
+            f"{times} for {counted(tuned.steps or 0, 'step')}; {loop}",
+        )
     if tuned.changes:
         fresh = f"confirmed in {counted(tuned.pairs, 'fresh pair')} of runs; " * bool(tuned.pairs)
         yield "basis", f"{fresh}trials of at least {counted(tuned.trial_steps or 0, 'step')}"
     yield from (("rejected", _rejection(one)) for one in _by_trial(tuned.rejected))
     if tuned.untried:
         yield "untried", ", ".join(tuned.untried)
-    shown, more = tuned.changed_files[:_MOST_FILES], len(tuned.changed_files) - _MOST_FILES
-    listed = f"changed: {', '.join(shown)}" + f" and {more:,} more" * (more > 0)
-    yield "files", listed if shown else "none in the working folder changed"
     yield from (("note", note) for note in tuned.notes)
     yield "trials", tuned.path
 

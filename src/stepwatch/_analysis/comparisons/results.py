@@ -130,5 +130,6 @@ class Tuned:
     trials: int = 0
     spent_s: float = 0.0
     interrupted: bool = False
-    changed_files: list[str] = field(default_factory=list)
+    changed_files: list[str] | None = None  # none under protection, and otherwise unknown
+    is_whole_job: bool = False  # else the figures are for the start and the training steps
     notes: list[str] = field(default_factory=list)
