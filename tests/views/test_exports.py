@@ -105,6 +105,7 @@ def test_tensorboard(report):
     folder = report.export("tensorboard")
     assert scalars(folder, "phase/data") == approx(dict.fromkeys(range(1, 21), 0.02))
     assert scalars(folder, "metric/validation.loss") == {10: 7, 20: 7}
+    assert report.export("tensorboard") == os.path.join(folder, "export-2")
 
 
 def test_mlflow(report, monkeypatch):

@@ -36,7 +36,8 @@ def test_timings_join_the_jobs_own_mlflow_run(clock, monkeypatch):
             clock.spend("forward", 0.5)
             client.log_metric(own, "loss", 1 / step, step=step)
             sw.log(loss=1 / step)
-    assert own in export(run.report(), "mlflow", joins=True)
+    for _ in range(2):
+        assert own in export(run.report(), "mlflow", joins=True)
     (found,) = client.search_runs(["0"])
     assert (found.info.run_name, found.info.status) == ("mine", "RUNNING")
     assert {name for name in found.data.metrics if "loss" in name} == {"loss"}

@@ -33,7 +33,7 @@ _DATA_SHEETS = {
 def data_sheet(device: str | None) -> dict[str, float]:
     """Returns a device's peaks in FLOPs a second, by precision."""
     rates = next((own for name, own in _DATA_SHEETS.items() if re.search(name, device or "")), None)
-    if rates is None:
+    if rates is None or "MIG" in (device or ""):  # a slice has the card's name, not its peak
         return {}
     # Those with no TF32 have no bfloat16 either.
     kinds = ("float64", "float32", "tf32", "float16", "bfloat16")

@@ -99,9 +99,9 @@ def layers_of(training: Training) -> list[LayerRow]:
             parts = node.parts
         node.type, node.parameters = name.type, name.parameters
         if again := spent[BACKWARD].get(f"-{number}"):
-            model = models[name.model]
-            model.backward_s += again
-            model.parts.setdefault(RECOMPUTATION, _Node("checkpointing")).backward_s += again
+            root = models[name.model]
+            root.backward_s += again
+            root.parts.setdefault(RECOMPUTATION, _Node("checkpointing")).backward_s += again
     total = sum(one.time_s for one in models.values())
     listed, rows = _costliest(models, total), []
     for model, node in listed:
@@ -111,7 +111,8 @@ def layers_of(training: Training) -> list[LayerRow]:
             own = [replace(one, name=f"{model}.{one.name}") for one in own]
         whole = [replace(own[0], name=model)]
         rows += whole * (len(listed) > 1 or not is_explained) + own[1:]
-    outside = LayerRow(OUTSIDE, "code", *(spent[one].get("0", 0.0) for one in spent), "", 0, 1)
+    forward_s, backward_s = (spent[one].get("0", 0.0) for one in (FORWARD, BACKWARD))
+    outside = LayerRow(OUTSIDE, "code", forward_s, backward_s, "", 0, 1)
     rows += [outside] * (bool(rows) and outside.time_s > _LISTED * total)
     return rows
 

@@ -10,14 +10,15 @@ from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
 
 _MOST_PENDING = 1 << 14
+_DRIFT = 1e-4  # more than two quartz clocks differ by
 _NOISE_NS = 5_000  # an idle device takes about this long to reach an event
 
 
 class StreamTimer:
     """Puts an event in the stream at each phase edge, and records when the device got there.
 
-    Events tell only the time between them. The device can't reach one before it is issued, and
-    reaches it at once when idle: that ties its clock to the host's.
+    Events tell only the time between them. Each is placed at the earliest time that the evidence
+    allows, so no error can pile up: an idle device reaches an event at once, which ties the clocks.
     """
 
     def __init__(self, device: TorchDevice, stream: Any) -> None:
@@ -34,7 +35,8 @@ class StreamTimer:
     def mark_edge(self, track: int) -> bool:
         """Returns False if the device is too far behind to take a further event."""
         if has_room := len(self._pending) < _MOST_PENDING:
-            self._pending.append((self.device.record(self.stream), core.now(), track))
+            issued = core.now()  # first, because `record` may hand the GIL over
+            self._pending.append((self.device.record(self.stream), issued, track))
         return has_room
 
     def read(self, *, has_queued_work: bool) -> bool:
@@ -51,8 +53,8 @@ class StreamTimer:
             reached = max(issued, self._not_before)
             if self._last is not None:
                 before, reached_before = self._last
-                by_the_device = reached_before + device.elapsed_ns(before, event)
-                reached = max(reached, min(by_the_device, core.now()))  # the clocks drift apart
+                by_the_device = reached_before + int(device.elapsed_ns(before, event) * (1 - _DRIFT))
+                reached = max(reached, min(by_the_device, core.now()))
                 device.release(before)
             self._last = event, reached
             if reached - issued > _NOISE_NS:

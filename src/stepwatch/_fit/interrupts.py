@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import sys
 import signal
 import threading
 from types import FrameType
@@ -11,12 +13,38 @@ from typing import Any
 from stepwatch._recorder import faults
 
 
+_MARGIN = 2  # steps: another rank may have begun the next one
+_loops = itertools.count()
+
+
 class Interrupts:
+    """With `torch.distributed`, the first rank to get a signal sets the step at which all stop."""
+
     def __init__(self, active: bool) -> None:
         self.received: int | None = None
         self._active = active and threading.current_thread() is threading.main_thread()
         self._previous: dict[int, Any] = {}
         self._pid = os.getpid()
+        distributed = sys.modules.get("torch.distributed")
+        is_a_rank = active and distributed and distributed.is_initialized()
+        self._store = is_a_rank and distributed and distributed.distributed_c10d._get_default_store()
+        self._key = f"stepwatch/stop/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{next(_loops)}"
+        self._last_step: int | None = None
+
+    def is_due(self, step: int) -> bool:
+        """Says whether the loop should stop, now that it has done `step` steps."""
+        if not self._store:
+            return self.received is not None
+        if self._last_step is None:
+            try:
+                if self.received is not None:
+                    self._store.compare_set(self._key, "", f"{step + _MARGIN} {self.received}")
+                if self._store.check([self._key]):
+                    self._last_step, self.received = map(int, self._store.get(self._key).split())
+            except RuntimeError:  # the rank that keeps the store has ended
+                self._store = None
+                return self.received is not None
+        return self._last_step is not None and step >= self._last_step
 
     def __enter__(self) -> Interrupts:
         for number in (signal.SIGINT, signal.SIGTERM) if self._active else ():

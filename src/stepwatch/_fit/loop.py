@@ -83,17 +83,23 @@ class FitLoop:
             if entry is not None:
                 state.history.append(entry)
                 state.epochs_done, state.in_epoch, state.sums = epoch + 1, 0, {}
-            stops = self.interrupts.received is not None
+            stops = self._stops()
             if stops or epoch + 1 == self.epochs or (epoch + 1) % self.save_every == 0:
                 self._save(epoch + 1)
-                if self.interrupts.received is not None:  # perhaps during the save
+                if self._stops():  # perhaps since the save began
                     return
+
+    def _stops(self) -> bool:
+        return self.interrupts.is_due(self.state.step)
 
     def _epoch(self, epoch: int) -> dict[str, Any] | None:
         """Trains and evaluates for one epoch. Returns its history entry, or None if interrupted."""
         state = self.state
         means = RunningMeans(state.sums, self._plot_batch)
-        batches = self.data.batches("train", self.unit, start=state.step, skip=state.in_epoch)
+
+        def batches() -> Any:
+            return self.data.batches("train", self.unit, start=state.step, skip=state.in_epoch)
+
         with contextlib.closing(self._until_interrupted(batches)) as guarded:
             for batch, weight in guarded:
                 metrics = as_metrics(self.train_step(batch), "the training step")
@@ -102,9 +108,9 @@ class FitLoop:
                 means.add(metrics, weight, state.step)
         entry: dict[str, Any] = {"epoch": epoch + 1, "step": state.step, "train": means.result()}
         for key, source in self.evaluation_sets.items():
-            if self.interrupts.received is None:
+            if not self._stops():
                 entry[key] = self._evaluate_on(key, source)
-        if self.interrupts.received is not None:
+        if self._stops():
             return None
         curves = {
             "train": entry.get("train_set", entry["train"]),
@@ -121,23 +127,32 @@ class FitLoop:
     def _evaluate_on(self, key: str, source: EpochData) -> dict[str, float]:
         assert self.evaluate is not None
         means, prefix = RunningMeans({}), "train-set " if key == "train_set" else ""
-        batches = source.batches("validation", self.unit)
+        done = 0
+
+        def batches() -> Any:
+            return source.batches("validation", self.unit, skip=done)
+
         with contextlib.closing(self._until_interrupted(batches)) as guarded:
             for batch, weight in guarded:
                 metrics = as_metrics(self.evaluate(batch), "the evaluation function")
                 log(**{prefix + name: value for name, value in metrics.items()})
                 means.add(metrics, weight, 0)
+                done += 1
         return means.result()
 
-    def _until_interrupted(self, batches: Any) -> Any:
-        with contextlib.closing(batches):
-            while self.interrupts.received is None:
+    def _until_interrupted(self, remaining: Callable[[], Any], may_retry: bool = True) -> Any:
+        """Yields the batches of `remaining()` until the loop should stop."""
+        with contextlib.closing(remaining()) as batches:
+            while not self._stops():
                 try:
                     item = next(batches, None)
                 except Exception:
-                    if self.interrupts.received is None:
+                    if self.interrupts.received is None or not may_retry:
                         raise
-                    return  # the signal has ended the loader's workers too
+                    # The signal has ended the loader's workers, and other ranks may wait for us.
+                    if not self._stops():
+                        yield from self._until_interrupted(remaining, may_retry=False)
+                    return
                 if item is None:
                     return
                 yield item

@@ -87,7 +87,8 @@ def instance_dict(owner: object) -> dict[str, Any]:
 
 def fields_of(owner: object) -> dict[str, Any]:
     """Returns all that an object stores, in its `__dict__` and in its slots."""
-    slots = ((name, _in_slot(slot, owner)) for name, slot in _slots_of(type(owner)))
+    kind: type = type(owner)
+    slots = ((name, _in_slot(slot, owner)) for name, slot in _slots_of(kind))
     return {**instance_dict(owner), **{name: one for name, one in slots if one is not MISSING}}
 
 
@@ -154,8 +155,9 @@ def _of_tensor(tensor: Any, name: str) -> Any:
 
 def shape_of(subject: Any) -> tuple[Any, ...] | None:
     """Returns the shape that an array, a tensor or a data frame has, and None for anything else."""
+    kind: type = type(subject)
     try:
-        return _shape_reader(type(subject))(subject)
+        return _shape_reader(kind)(subject)
     except Exception:  # as for a nested tensor
         return None
 
@@ -165,7 +167,7 @@ def _shape_reader(kind: type) -> Callable[[Any], tuple[Any, ...] | None]:
     """Returns the quickest way to the shapes of a class, since every batch is measured."""
     torch, package = sys.modules.get("torch"), package_of(member(kind, "shape")[1])
     if torch and type.__subclasscheck__(torch.Tensor, kind):
-        return lambda tensor: _of_tensor(tensor, "shape")  # type: ignore[no-any-return]
+        return lambda tensor: _of_tensor(tensor, "shape")
     if package == "tensorflow" and member(kind, "_shape_tuple")[0] is not MISSING:
         return operator.methodcaller("_shape_tuple")  # its `shape` is made and read in Python
     if package in _ARRAY_PACKAGES:

@@ -32,7 +32,7 @@ def number_of(loader: object, *, declared: bool = False) -> int:
     key, numbers = (type(loader).__name__, *settings.items()), run_state.part(_Loaders).numbers
     if key not in numbers and len(numbers) < _MOST:
         numbers[key] = len(numbers) + 1
-        session.note(Loader(number=numbers[key], type=key[0], **settings))
+        session.note(Loader(number=numbers[key], type=type(loader).__name__, **settings))
     return numbers.get(key, 0)
 
 

@@ -1,4 +1,4 @@
-"""The frameworks' caches, into which a protected job may download but whose files it can't change."""
+"""The frameworks' caches: a protected job may download into them, but can't change their files."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ def _described(optimizer: Any) -> OptimizerSettings:
     defaults, parameters = attribute(optimizer, "defaults") or {}, parameters_of(optimizer)
     learnt = [one for one in parameters if one.requires_grad or one.grad is not None]
     # torch's own work on lists of tensors by default, but only on CUDA and its like.
-    by_default = "foreach" in defaults and not any(one.is_cpu for one in learnt[:1])
+    by_default = "foreach" in defaults and not any(one.is_cpu or one.is_mps for one in learnt[:1])
     foreach = by_default if defaults.get("foreach") is None else defaults["foreach"]
     return OptimizerSettings(
         type=type(optimizer).__name__,

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import itertools
+import json
+import pathlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -52,17 +55,40 @@ def to_tracker(
     later, own_run = iter(later), None
     if server and server.joins:
         job, own_run = _once_it_has_a_run(job, later, to, server)
-    scalars = Scalars(steps, joins=own_run is not None)
+    joined = own_run and _JoinedSteps(job, to, own_run)
+    scalars = Scalars(steps, bool(joined), joined.read() if joined else ())
     destination = Destination(plain(job.name), _target(job, path, to), server, own_run)
     tracker: Tracker = find(TRACKERS[to])(destination)
+
+    def send(state: Job) -> None:
+        tracker.write(scalars.fresh(state))
+        if joined:
+            joined.write(scalars.sent)
+
     with _closed_on_failure(tracker, server, tracker.discard):
-        tracker.write(scalars.fresh(job))
+        send(job)
     with _closed_on_failure(tracker, server):  # what has been shown live stays
         for state in later:
-            tracker.write(scalars.fresh(state))
+            send(state)
     with _closed_on_failure(tracker, server, *[tracker.discard] * (server is None)):
         tracker.close()
     return tracker.place
+
+
+class _JoinedSteps:
+    """The ranges of steps that a tracker's run already has, kept in a file beside the run."""
+
+    def __init__(self, job: Job, to: str, own_run: Mapping[str, str]) -> None:
+        name = hashlib.sha256(own_run["id"].encode()).hexdigest()[:16]
+        self._path = pathlib.Path(job.folder, f"joined-{to}-{name}.json")
+
+    def read(self) -> list[range]:
+        stored = json.loads(self._path.read_bytes()) if self._path.exists() else []
+        return [range(*one) for one in stored]
+
+    def write(self, sent: Iterable[range]) -> None:
+        with contextlib.suppress(OSError), replacing(str(self._path)) as draft:  # if it is ours
+            pathlib.Path(draft).write_text(json.dumps([(one.start, one.stop) for one in sent]))
 
 
 def _once_it_has_a_run(

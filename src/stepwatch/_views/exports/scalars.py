@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from stepwatch._analysis.job import Job
 from stepwatch._views.exports.columns import METRIC, PHASE, Columns, among, columns_of
 
 JOINED = "stepwatch/"  # before each name, in a run of the job's own
-_MOST_POINTS = 5000
+_MOST_POINTS = 1000  # TensorBoard drops points at random beyond this
 _UNSETTLED_ROWS = 2
 
 
@@ -25,9 +25,9 @@ class Point(NamedTuple):
 class Scalars:
     """Of the first rank. Each call gives the points that are new, and that can't change."""
 
-    def __init__(self, steps: range | None, joins: bool = False) -> None:
+    def __init__(self, steps: range | None, joins: bool = False, sent: Iterable[range] = ()) -> None:
         self._steps, self._joins = steps, joins
-        self._sent_step = 0
+        self.sent = [*sent]
         self._tags: dict[str, str] = {}
 
     def fresh(self, job: Job) -> Iterator[Point]:
@@ -37,16 +37,21 @@ class Scalars:
         step = table["step"]
         wanted = among(step, self._steps)
         width = -(-max(1, int(wanted.sum())) // _MOST_POINTS)
-        rows = np.flatnonzero(wanted & (step > self._sent_step))
+        for sent in self.sent:
+            wanted &= ~among(step, sent)
+        rows = np.flatnonzero(wanted)
         if job.status == "running":
             rows = rows[rows < len(step) - _UNSETTLED_ROWS]
             rows = rows[: len(rows) // width * width]
         began = job.training.process.file.meta.get("unix_time", 0.0)
         for first in range(0, len(rows), width):
             some = {name: column[rows[first : first + width]] for name, column in table.items()}
-            self._sent_step = int(some["step"][-1])
+            start, last = some["step"][[0, -1]].tolist()
+            if self.sent and self.sent[-1].stop == start - int(some["steps"][0]) + 1:
+                start = self.sent.pop().start
+            self.sent.append(range(start, last + 1))
             moment = began + float(some["start_s"][-1] + some["step_s"][-1])
-            yield Point(self._sent_step, moment, self._values(some))
+            yield Point(last, moment, self._values(some))
 
     def _values(self, rows: Columns) -> dict[str, float]:
         steps, seconds = rows["steps"].sum(), rows["step_s"].sum()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 from collections.abc import Iterable
 
@@ -14,8 +15,12 @@ from stepwatch._views.exports.trackers import Destination
 class TensorBoard:
     def __init__(self, to: Destination) -> None:
         writer = need("tensorboardX", "tensorboardX").SummaryWriter
-        self.place, self._suffix = to.folder, f".{os.urandom(4).hex()}"
-        self._writer = writer(to.folder, filename_suffix=self._suffix)
+        # TensorBoard shows all files of one folder as one run.
+        numbered = (os.path.join(to.folder, f"export-{number}") for number in itertools.count(2))
+        folders = itertools.chain([to.folder], numbered)
+        self.place = next(one for one in folders if not glob.glob("*tfevents*", root_dir=one))
+        self._suffix = f".{os.urandom(4).hex()}"
+        self._writer = writer(self.place, filename_suffix=self._suffix)
 
     def write(self, points: Iterable[Point]) -> None:
         for point in points:

@@ -63,10 +63,11 @@ class WeightsAndBiases:
 
     def write(self, points: Iterable[Point]) -> None:
         for point in points:
+            values = point.values | {"_timestamp": point.unix_time}
             if self._to.own_run:  # in a shared run, the server numbers the rows
-                self._run.log(point.values | {f"{JOINED}step": point.step})
+                self._run.log(values | {f"{JOINED}step": point.step})
             else:
-                self._run.log(point.values, step=point.step, commit=True)
+                self._run.log(values, step=point.step, commit=True)
 
     def close(self) -> None:
         self._run.finish()

@@ -204,6 +204,8 @@ def _precision(tensor: Any, by_cudnn: bool = False) -> str:
     name = str(tensor.dtype).removeprefix("torch.")
     if name != "float32" or not tensor.is_cuda:
         return name
+    if torch.cuda.get_device_capability(tensor.device) < (8, 0):  # cuDNN's flag is on for any card
+        return name
     backend = torch.backends.cudnn if by_cudnn else torch.backends.cuda.matmul
     try:
         return "tf32" if backend.allow_tf32 else name
