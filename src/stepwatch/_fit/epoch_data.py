@@ -51,7 +51,7 @@ class EpochData:
             data.reset()
         self._passes += 1
         if skip:
-            if hasattr(data, "__len__"):
+            if mode == "train" and hasattr(data, "__len__"):
                 session.note(Plan(steps_per_epoch=len(data)))
             iterator = feed.open()
             data = iter(getattr(iterator, "__next__", None) or iterator.next, object())
