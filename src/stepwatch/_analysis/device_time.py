@@ -40,7 +40,8 @@ def idle_time(training: Training) -> IdleTime | None:
             by_phase[phase] = seconds
             for line in lines.busiest([lines.in_loop(training, nodes)])[:_MOST_LINES]:
                 frame = line.frame
-                found.append(IdleLine(phase, frame.where, frame.function, line.share * seconds))
+                time_s = line.share.value * seconds
+                found.append(IdleLine(phase, frame.where, frame.function, time_s))
     unsure = launching & ~tree.inside(phases.SYNC)
     idle_s = sum(by_phase.values())
     return IdleTime(
@@ -55,7 +56,7 @@ def _host_s(training: Training, nodes: Flags) -> Floats:
     """Returns each cycle's time in which the host was at work, and the device had caught up."""
     table = training.table
     taken = table.samples[nodes[table.samples.node] & (table.samples.row >= 0)]
-    waiting = taken.weight[np.isin(taken.site, training.process.waiting_sites)].sum()
+    waiting = taken.weight[lines.is_a_device_wait(training.process, taken)].sum()
     share = 1 - waiting / max(1, taken.weight.sum())
     host_s: Floats = (table.seconds(nodes) - table.queued_s(nodes)) * share
     return host_s

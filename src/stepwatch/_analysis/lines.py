@@ -6,9 +6,8 @@ A phase's time is measured. The samples only say how it is split.
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,16 +16,18 @@ from stepwatch._analysis.events.notes import Frame, SampledStack, sampled_stack
 from stepwatch._analysis.events.positions import covered
 from stepwatch._analysis.loop.rules import TRAINER
 from stepwatch._analysis.process import Process
+from stepwatch._analysis.sampled_shares import Share, independent_samples
 from stepwatch._analysis.table.node_times import OUTSIDE
 from stepwatch._analysis.table.step_table import LineSamples
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags
 
-FEWEST_SAMPLES = 3  # to name a line
-_LONG_CALL_MS = 1000  # a call that holds the GIL gives one late sample, which is proof enough
-_CULPRIT_SHARE = 0.3
+_CULPRIT_SHARE = 0.25  # no more than two or three lines have that much
+_FEWEST_FOR_THE_GIL = 3  # samples
 _STANDS_OUT = 0.8  # of its function's time, for one or two lines
+# In these, stepwatch's frames only pass a call on, to an iterator or a copy that has no frame.
+_PASSED_ON = (phases.DATA, phases.TRANSFER)
 _LEARNING = (phases.BACKWARD, phases.OPTIMIZER, phases.COMPUTE)
 
 
@@ -50,21 +51,10 @@ class Line:
     """`share` is of the sampled time. With `is_function` it is that of the line's function."""
 
     frame: Frame
-    share: float
+    share: Share
     samples: int
-    of_samples: int
-    sampled_ms: int
     library: str | None = None  # the function that has most of its time
     is_function: bool = False
-
-    @property
-    def is_evident(self) -> bool:
-        return self.samples >= FEWEST_SAMPLES or self.sampled_ms >= _LONG_CALL_MS
-
-    @property
-    def error(self) -> float:
-        """The standard error of `share`."""
-        return math.sqrt(self.share * max(0.0, 1 - self.share) / self.of_samples)
 
     def __str__(self) -> str:
         where, function = self.frame.where, self.frame.function
@@ -76,10 +66,41 @@ class Line:
 
 
 def in_loop(training: Training, nodes: Flags, rows: Flags | None = None) -> Samples:
+    """Returns the samples of the host's work in some nodes and rows of the loop.
+
+    Those in stepwatch's own code have no line, but count towards the whole.
+    """
+    taken = _host_work(training, nodes, rows)
+    unknown = np.where(_is_in_stepwatch(training, taken), 0, taken.site)
+    return Samples(training.process, taken.replace(site=unknown))
+
+
+def stepwatchs_share(training: Training, nodes: Flags) -> Share:
+    """Returns the part of some nodes' time that went to stepwatch's own code."""
+    taken = _host_work(training, nodes, None)
+    own = int(taken.weight[_is_in_stepwatch(training, taken)].sum())
+    return Share(own / max(1, int(taken.weight.sum())), independent_samples(taken.weight))
+
+
+def is_a_device_wait(process: Process, taken: LineSamples) -> Flags:
+    """Returns which samples are at a call that can wait for a device, and had let go of the GIL."""
+    waits: Flags = np.isin(taken.site, process.waiting_sites) & ~taken.gil_was_held
+    return waits
+
+
+def _host_work(training: Training, nodes: Flags, rows: Flags | None) -> LineSamples:
     taken = training.table.samples
     taken = taken[(taken.row != OUTSIDE) & nodes[taken.node]]
-    taken = taken[~np.isin(taken.site, training.process.waiting_sites)]
-    return Samples(training.process, taken if rows is None else taken[rows[taken.row]])
+    taken = taken[~is_a_device_wait(training.process, taken)]
+    return taken if rows is None else taken[rows[taken.row]]
+
+
+def _is_in_stepwatch(training: Training, taken: LineSamples) -> Flags:
+    file, sites = training.process.file, np.unique(taken.site).tolist()
+    own = [site for site in sites if sampled_stack(file, site).is_in_stepwatch]
+    passes_on = training.table.tree.where(lambda path: bool(path) and path[-1] in _PASSED_ON)
+    found: Flags = np.isin(taken.site, own) & ~passes_on[taken.node]
+    return found
 
 
 def in_workers(workers: list[Process], *, slow_only: bool = False) -> list[Samples]:
@@ -97,12 +118,23 @@ def in_workers(workers: list[Process], *, slow_only: bool = False) -> list[Sampl
 
 def gil_share(sources: list[Samples]) -> float | None:
     held = np.concatenate([samples.taken.gil_was_held for samples in sources])
-    return float(held.mean()) if len(held) >= FEWEST_SAMPLES else None
+    return float(held.mean()) if len(held) >= _FEWEST_FOR_THE_GIL else None
+
+
+def share_of(sources: list[Samples], counts: Callable[[SampledStack], object]) -> Share:
+    """Returns the part of the sampled time whose stacks pass a test."""
+    stacks = [one for samples in sources for one in samples.stacks()]
+    own = sum(weight for stack, weight, _ in stacks if counts(stack))
+    return Share(own / max(1, sum(weight for _, weight, _ in stacks)), _independent(sources))
+
+
+def _independent(sources: list[Samples]) -> float:
+    return sum(independent_samples(samples.taken.weight) for samples in sources)
 
 
 def busiest(sources: list[Samples]) -> list[Line]:
     """Returns the lines that have enough samples, largest first. Their shares don't overlap."""
-    return [line for line in _all_lines(sources) if line.is_evident]
+    return [line for line in _all_lines(sources) if line.share.is_evident]
 
 
 def hot_spots(sources: list[Samples]) -> list[Line]:
@@ -112,18 +144,26 @@ def hot_spots(sources: list[Samples]) -> list[Line]:
         functions[line.frame.file, line.frame.function].append(line)
     spots = []
     for (_, name), own in functions.items():
-        share, samples = sum(line.share for line in own), sum(line.samples for line in own)
-        if name == "<module>" or sum(line.share for line in own[:2]) >= _STANDS_OUT * share:
+        shares = [line.share.value for line in own]
+        if name == "<module>" or sum(shares[:2]) >= _STANDS_OUT * sum(shares):
             spots += own
         else:
+            share = Share(sum(shares), own[0].share.of_samples)
             spots.append(
-                dataclasses.replace(own[0], share=share, samples=samples, is_function=True)
+                dataclasses.replace(
+                    own[0], share=share, samples=sum(one.samples for one in own), is_function=True
+                )
             )
-    return sorted((one for one in spots if one.is_evident), key=lambda one: -one.share)
+    return sorted((one for one in spots if one.share.is_evident), key=lambda one: -one.share.value)
+
+
+def culprits(sources: list[Samples]) -> list[Line]:
+    """Returns the hot spots that surely have a quarter of the sampled time, largest first."""
+    return [line for line in hot_spots(sources) if line.share.least >= _CULPRIT_SHARE]
 
 
 def culprit(sources: list[Samples]) -> Line | None:
-    return next((line for line in hot_spots(sources)[:1] if line.share >= _CULPRIT_SHARE), None)
+    return next(iter(culprits(sources)), None)
 
 
 def _all_lines(sources: list[Samples]) -> list[Line]:
@@ -136,10 +176,10 @@ def _all_lines(sources: list[Samples]) -> list[Line]:
             weights[frame] += weight
             counts[frame] += count
             libraries[frame][library] += weight
-    total, taken = max(1, weights.total()), counts.total()
+    total, taken = max(1, weights.total()), _independent(sources)
     library_of = {frame: own.most_common(1)[0][0] for frame, own in libraries.items()}
     return [
-        Line(frame, weight / total, counts[frame], taken, weight, library_of[frame])
+        Line(frame, Share(weight / total, taken), counts[frame], library_of[frame])
         for frame, weight in weights.most_common()
         if frame is not None
     ]

@@ -207,7 +207,7 @@ def _lines(job: Job) -> list[LineRow]:
 
 
 def _line_row(source: str, phase: str | None, line: Line, seconds: float) -> LineRow:
-    frame, time_s = line.frame, line.share * seconds
+    frame, time_s = line.frame, line.share.value * seconds
     return LineRow(
         source, phase, frame.where, frame.file, frame.function, time_s, line.samples, line.library
     )

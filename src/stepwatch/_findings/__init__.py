@@ -11,6 +11,7 @@ from stepwatch._findings import (
     compile_heavy,
     compute_bound,
     epoch_start,
+    failure,
     garbage_collection,
     hang,
     host_sync,
@@ -20,6 +21,7 @@ from stepwatch._findings import (
     padding,
     periodic_stall,
     rollout_bound,
+    single_stall,
     slow_line,
     slow_startup,
     slowdown,
@@ -46,11 +48,12 @@ PATTERNS: list[Rule] = [
     garbage_collection.find,
     slow_line.find_unused_loader,
     epoch_start.find,
+    single_stall.find,
     periodic_stall.find,
     slowdown.find_passed,
     slowdown.find_lasting,
 ]
-SURE_PATTERNS: list[Rule] = [garbage_collection.find, epoch_start.find]
+SURE_PATTERNS: list[Rule] = [garbage_collection.find, epoch_start.find, single_stall.find]
 OF_THE_MODEL: list[Rule] = [
     debugging.find_anomaly_detection,
     debugging.find_op_by_op,
@@ -100,6 +103,8 @@ def findings_of(job: Job, on_fault: OnFault, *, is_whole_job: bool = True) -> li
     hangs = apply([hang.find]) if is_whole_job else []
     if too_little := list(too_little_data.find(job, ledger)):
         return hangs + too_little + apply([slow_startup.find])
+    if job.progress.hang:
+        hang.claim_its_time(job, ledger)
     found = apply(FROM_OUTSIDE)
     # On a busy machine, the pace of steps says nothing about the job.
     found += apply(SURE_PATTERNS if ledger.contended_s else PATTERNS)
@@ -110,4 +115,4 @@ def findings_of(job: Job, on_fault: OnFault, *, is_whole_job: bool = True) -> li
     beside = [one for one in beside if one not in brief]
     first, last = (beside, []) if leading else ([], beside)
     ranked = first + leading + sorted(found + last, key=lambda one: -(one.cost_s or 0.0)) + brief
-    return hangs + (ranked or [unexplained.NO_VERDICT])
+    return hangs + failure.heeded(job, ranked if ranked or hangs else [unexplained.NO_VERDICT])

@@ -11,7 +11,7 @@ from stepwatch._analysis.lines import Line
 from stepwatch._analysis.results import LayerRow
 from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._findings import gain, operators, slowdown, thresholds, unexplained
-from stepwatch._findings.finding import Finding, sampled_share, where
+from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
 from stepwatch._units import percent
@@ -31,7 +31,7 @@ def find_leading(job: Job, ledger: Ledger, found: list[Finding]) -> Iterator[Fin
     least = thresholds.MODEL_HOLDS_THE_LOOP if found else thresholds.MODEL_OUTWEIGHS_THE_REST
     if share >= least:
         yield _compute_bound(job, ledger)
-    elif not (found and ledger.model_work):
+    elif not (job.progress.hang or (found and ledger.model_work)):
         yield unexplained.finding_of(job, ledger)
 
 
@@ -41,7 +41,7 @@ def _compute_bound(job: Job, ledger: Ledger) -> Finding:
     inside, line = _top_layers(job, ledger), None
     if slow := _slow_line(job, ledger):
         line, seconds = slow
-        share = sampled_share(line, ledger.share(seconds) / line.share)
+        share = line.share.in_words(ledger.share(seconds) / line.share.value)
         inside += f" In forward, {line} takes {share} of the loop."
         advice = "To go faster, start with that line."
     advice = _specific_advice(job, ledger) or advice
@@ -82,9 +82,9 @@ def _slow_line(job: Job, ledger: Ledger) -> tuple[Line, float] | None:
     """Returns a line of the user's own `forward` that calls no module, with its seconds."""
     calling = {site.where for site in call_sites_of(job.training.process.file).values()}
     for line in lines.busiest(job.samples_of(phases.FORWARD)):
-        seconds, frame = line.share * ledger.left_s(phases.FORWARD), line.frame
+        seconds, frame = line.share.value * ledger.left_s(phases.FORWARD), line.frame
         calls_a_module = frame.where in calling or (line.library or "").endswith(_MODULE_CALLS)
-        surely = seconds - thresholds.SURE_ERRORS * line.error * ledger.left_s(phases.FORWARD)
+        surely = line.share.least * ledger.left_s(phases.FORWARD)
         if frame.is_users and not calls_a_module and ledger.share(surely) >= thresholds.NAMED_LAYER:
             return line, seconds
     return None

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwatch._analysis import lines
+from stepwatch._analysis.events.notes import SampledStack
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._findings import gain, thresholds
@@ -108,16 +109,13 @@ def find_in_short_epochs(job: Job, ledger: Ledger) -> Iterator[Finding]:
 
 def _is_in_tf_data_setup(job: Job) -> bool:
     """Whether the wait is in making and ending iterators, and not in getting a batch from one."""
-    stacks = [one for own in job.samples_of(phases.DATA) for one in own.stacks()]
-    names = [(stack.innermost.function if stack.innermost else "", w) for stack, w, _ in stacks]
-    setting_up = sum(
-        w
-        for name, w in names
-        if name.startswith(("tensorflow.", "keras.")) and "get_next" not in name
-    )
-    return "keras" in job.noted(Frameworks) and setting_up > thresholds.MAIN_PART * sum(
-        w for _, w in names
-    )
+
+    def sets_up(stack: SampledStack) -> bool:
+        name = stack.innermost.function if stack.innermost else ""
+        return name.startswith(("tensorflow.", "keras.")) and "get_next" not in name
+
+    share = lines.share_of(job.samples_of(phases.DATA), sets_up)
+    return "keras" in job.noted(Frameworks) and share.least > thresholds.MAIN_PART
 
 
 def _users_line(job: Job) -> str | None:

@@ -31,11 +31,3 @@ def at(line: Line | str | None) -> str:
 
 def where(line: Line | None) -> str | None:
     return line.frame.where if line else None
-
-
-def sampled_share(line: Line, of: float = 1.0) -> str:
-    """Returns a line's share, with no more precision than its samples give."""
-    points = 100 * line.share * of
-    unit = next((one for one in (1, 5) if 100 * line.error * of <= one / 2 + 0.5), 10)
-    rounded = max(unit, round(points / unit) * unit)
-    return "nearly all" if rounded >= 100 else f"about {rounded}%"

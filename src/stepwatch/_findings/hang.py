@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.results import Culprit, Hang, Progress
 from stepwatch._findings.finding import Finding
@@ -16,6 +18,8 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     if hang := progress.hang:
         culprit = progress.culprit
         advice = "The process is alive. The stack shows what it is waiting for."
+        if hang.usual_s is None and not hang.first_time:
+            advice = "Check that the process still runs, and that it can write to the run's folder."
         if culprit and culprit.state != "hung":
             advice = "The other ranks will wait until their collective times out: stop the job."
         yield Finding(
@@ -28,6 +32,13 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
             message=message(progress, hang),
             advice=advice,
         )
+
+
+def claim_its_time(job: Job, ledger: Ledger) -> None:
+    """Claims the cycle in which the job hangs, so that no rule takes the hang for slow code."""
+    is_last = np.arange(len(job.training.table)) == len(job.training.table) - 1
+    for phase in ledger.phases:
+        ledger.claim(phase, ledger.left(phase) * is_last)
 
 
 def _place(progress: Progress | Culprit) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 
 from stepwatch._analysis import device_time, lines
 from stepwatch._analysis.job import Job
-from stepwatch._findings import gain, operators
+from stepwatch._analysis.sampled_shares import Share, independent_samples
+from stepwatch._findings import gain, operators, thresholds
 from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
@@ -21,17 +22,13 @@ _ADVICE = "Keep the value on the device, and read it only when you log it."
 
 
 def find_between_phases(job: Job, ledger: Ledger) -> Iterator[Finding]:
-    training, table = job.training, job.training.table
-    if (idle := device_time.idle_time(training)) is None:
+    if (idle := device_time.idle_time(job.training)) is None:
         return
-    taken = table.samples_ahead
-    taken = taken[np.isin(taken.site, training.process.waiting_sites) & (taken.row >= 0)]
-    taken = taken[table.training_nodes()[taken.node]]
-    line, waited = lines.culprit([lines.Samples(training.process, taken)]), taken.weight.sum() / 1e3
+    line, waited = _longest_wait(job)
     # A queue can hide the host's own work, but not workers that don't keep up.
     hosts = [phases.OTHER, *[phases.DATA] * (not job.training_workers)]
     idling = {name: min(idle.time_s.get(name, 0.0), ledger.left_s(name)) for name in hosts}
-    seconds = min(float(waited), total := sum(idling.values()))
+    seconds = min(waited, total := sum(idling.values()))
     if line and (level := ledger.severity(seconds)):
         cost = sum(ledger.claim(name, seconds * own / total) for name, own in idling.items() if own)
         phase = max(idling, key=idling.__getitem__)
@@ -47,6 +44,29 @@ def find_between_phases(job: Job, ledger: Ledger) -> Iterator[Finding]:
             advice=_ADVICE,
             prediction=gain.between(job, "Without the wait", cost / 2, cost),
         )
+
+
+def _longest_wait(job: Job) -> tuple[lines.Line | None, float]:
+    """Returns the line that waits longest for the device, and the seconds of all such lines.
+
+    A call that can wait did so only if the device caught up in that step, and the line ended as it
+    did. A line of the host's own work runs on after that, or is over while the device is behind.
+    """
+    process, table = job.training.process, job.training.table
+    nodes, ahead, after = table.training_nodes(), table.samples_ahead, table.samples
+    outside = table.tree.booked_to(phases.OTHER, phases.DATA)
+    has_caught_up = table.seconds(outside) > table.queued_s(outside)
+    ahead = ahead[(ahead.row >= 0) & nodes[ahead.node] & lines.is_a_device_wait(process, ahead)]
+    ahead = ahead[has_caught_up[ahead.row]]
+
+    def ends_with_the_queue(site: int) -> bool:
+        before = ahead.weight[ahead.site == site]
+        both = np.append(before, after.weight[after.site == site])
+        share = Share(before.sum() / max(1, both.sum()), independent_samples(both))
+        return share.least >= thresholds.SURE_WAIT
+
+    waits = ahead[np.isin(ahead.site, [*filter(ends_with_the_queue, np.unique(ahead.site))])]
+    return lines.culprit([lines.Samples(process, waits)]), float(waits.weight.sum()) / 1e3
 
 
 def find_in_forward(job: Job, ledger: Ledger) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from stepwatch._analysis.whatif import loader
 from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._analysis.whatif.replay import Replay
 from stepwatch._findings import gain, loader_work, thresholds
-from stepwatch._findings.finding import Finding, sampled_share, where
+from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
 from stepwatch._units import duration, percent, three_digits
@@ -24,24 +24,22 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     waited, left = ledger.spent_s(phases.DATA), ledger.left(phases.DATA)
     # The very first batches come once, however long the job is: no fix saves that wait.
     lasting = np.maximum(left - job.training.warmup_wait_s, 0.0)
-    if not ledger.severity(float(lasting.sum())):
+    if not ledger.severity(float(lasting.sum())) or lasting.mean() < thresholds.FETCH_S:
         return
     level, cost = ledger.severity(float(left.sum())), ledger.claim(phases.DATA, lasting)
-    spots, (limit, evidence) = lines.hot_spots(job.samples_of(phases.DATA)), _limit(job, ledger)
-    spots = [one for one in spots[:2] if one.share >= thresholds.NAMED_LINE]
+    spots, (limit, evidence) = lines.culprits(job.samples_of(phases.DATA)), _limit(job, ledger)
     if _is_hand_over(job, cost):  # then the workers' own lines cost the loop nothing
         spots, limit = [], "hand-over"
         evidence = " Most of that is the hand-over of finished batches from the workers."
     if spots:
         whose = "the workers' time" if job.training_workers else "the wait"
-        first = f"{spots[0]}, with {sampled_share(spots[0])} of {whose}"
-        also = "".join(f"; next is {one}, with {sampled_share(one)}" for one in spots[1:])
+        first = f"{spots[0]}, with {spots[0].share.in_words()} of {whose}"
+        also = "".join(f"; next is {one}, with {one.share.in_words()}" for one in spots[1:2])
         evidence = f" The hot spot is {first}{also}.{evidence}"
     work = None if limit == "hand-over" else loader_work.costliest(job.samples_of(phases.DATA))
     if work:
-        share = "nearly all" if work.share > 0.95 else f"about {round(work.share, 1):.0%}"
         what = f"{work.activity} ({work.function})" if work.activity else f"in {work.function}"
-        evidence += f" The loader spends {share} of its time {what}."
+        evidence += f" The loader spends {work.share.in_words()} of its time {what}."
     advice, prediction = _fix(job, limit, cost, work.remedy if work else None)
     yield Finding(
         kind="input-bound",
@@ -148,7 +146,7 @@ def find_reopened(job: Job, ledger: Ledger) -> Iterator[Finding]:
         line = lines.culprit([lines.in_loop(training, tree.waiting())])
         # A dropped iterator stops its workers on the same line, outside the wait.
         others = lines.busiest(job.samples_of(phases.OTHER))
-        ending = sum(one.share for one in others if line and one.frame == line.frame)
+        ending = sum(one.share.value for one in others if line and one.frame == line.frame)
         cost = ledger.claim(phases.DATA)
         cost += ledger.claim(phases.OTHER, ending * ledger.spent_s(phases.OTHER))
         yield Finding(

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stepwatch._analysis import lines
 from stepwatch._analysis.job import Job
 from stepwatch._findings import thresholds
 from stepwatch._runfile import phases
@@ -77,9 +78,16 @@ class Ledger:
         return work
 
     @cached_property
+    def stepwatch_s(self) -> float:
+        """The part of `other` that went to stepwatch's own code. No finding may charge it."""
+        training = self._job.training
+        share = lines.stepwatchs_share(training, training.table.tree.booked_to(phases.OTHER))
+        return share.value * self.spent_s(phases.OTHER)
+
+    @cached_property
     def model_share(self) -> float:
-        """The model's share of the loop, leaving out the one-off wait for the first batches."""
-        steady_s = self.active_s - float(self._job.training.warmup_wait_s.sum())
+        """The model's share of the loop, without stepwatch's time and the first batches' wait."""
+        steady_s = self.active_s - self.stepwatch_s - float(self._job.training.warmup_wait_s.sum())
         return sum(self.model_work.values()) / max(steady_s, 1e-9)
 
     def model_s(self, *model_phases: str) -> float:
@@ -114,3 +122,10 @@ class Ledger:
         in_warmup = self._job.training.warmup_wait_s.sum() > thresholds.MAIN_PART * waited
         text = f"data wait takes {percent(self.share(waited))}"
         return f"{text}, much of it in warm-up" if in_warmup and self.severity(waited) else text
+
+    def own_time_in_words(self) -> str:
+        """Returns a clause to add to a verdict, or nothing if stepwatch's time is small."""
+        share = self.share(self.stepwatch_s)
+        return f"; stepwatch's own code takes about {percent(share)}" * (
+            share >= thresholds.MODERATE
+        )

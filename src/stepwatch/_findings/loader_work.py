@@ -6,20 +6,22 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from stepwatch._analysis.lines import Samples
+from stepwatch._analysis import lines
+from stepwatch._analysis.events.notes import SampledStack
+from stepwatch._analysis.sampled_shares import Share
 from stepwatch._findings import thresholds
 
 
 class LoaderWork(NamedTuple):
     activity: str | None
     function: str
-    share: float
+    share: Share
     remedy: str | None
 
 
 # By a pattern of the function's name, with its package. The first that matches counts.
 _KNOWN = (
-    (r"resize|resample|interpolate", "resizing", "resize the data once, before training"),
+    (r"resize|resample|interpolate", "resizing", "store the data near the size that is trained on"),
     (
         r"^PIL\..*(load|open|decode)|decode_|imread|^(soundfile|librosa|av)\.",
         "decoding",
@@ -37,28 +39,31 @@ _KNOWN = (
 )
 
 
-def costliest(sources: list[Samples]) -> LoaderWork | None:
-    weights, functions = Counter[str | None](), Counter[tuple[str, str]]()
+def costliest(sources: list[lines.Samples]) -> LoaderWork | None:
+    """Returns the kind of work, or else the transform, that surely has a quarter of the time."""
+    weights, functions = Counter[str](), Counter[tuple[str, str]]()
     for stack, weight, _ in (one for samples in sources for one in samples.stacks()):
-        names = [
-            stack.innermost.function if stack.innermost else "",
-            stack.transform or "",
-            stack.called or "",
-        ]
-        known = (
-            (kind, name)
-            for pattern, kind, _ in _KNOWN
-            for name in names
-            if re.search(pattern, name)
-        )
-        kind, name = next(known, (stack.transform, stack.transform))
+        kind, function = _work_in(stack)
         weights[kind] += weight
-        functions[kind or "", stack.transform or name or ""] += weight
-    total = weights.total()
-    del weights[None]
-    for kind, weight in weights.most_common(1):
-        if weight >= thresholds.NAMED_LINE * total:
-            function = next(name for (own, name), _ in functions.most_common() if own == kind)
-            remedy = next((remedy for _, activity, remedy in _KNOWN if activity == kind), None)
-            return LoaderWork(kind if remedy else None, function, weight / total, remedy)
-    return None
+        functions[kind, function] += weight
+    del weights[""]
+    if not weights:
+        return None
+    ((kind, _),) = weights.most_common(1)
+    share = lines.share_of(sources, lambda stack: _work_in(stack)[0] == kind)
+    if share.least < thresholds.NAMED_LINE:
+        return None
+    function = next(name for (own, name), _ in functions.most_common() if own == kind)
+    remedy = next((remedy for _, activity, remedy in _KNOWN if activity == kind), None)
+    return LoaderWork(kind if remedy else None, function, share, remedy)
+
+
+def _work_in(stack: SampledStack) -> tuple[str, str]:
+    """Returns a known activity or else the transform's name, and the function. Or two blanks."""
+    transform = stack.transform or ""
+    names = stack.innermost.function if stack.innermost else "", transform, stack.called or ""
+    for pattern, activity, _ in _KNOWN:
+        for name in names:
+            if re.search(pattern, name):
+                return activity, transform or name
+    return transform, transform

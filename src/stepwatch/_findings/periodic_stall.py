@@ -39,7 +39,8 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         if len(by_step)
         else duration(np.median(np.diff(moments[recurring])))
     )
-    advice, label = "Do it less often, or in a background thread.", "In the background"
+    advice = "If the next step doesn't need it, do it in a background thread or less often."
+    label = "In the background"
     if phase == phases.DATA:
         advice, label = "Prefetch it, or spread that work over the batches.", "Prefetched"
     yield Finding(
@@ -65,4 +66,5 @@ def _is_by_design(job: Job, phase: str, period: int) -> bool:
         return period <= max(workers, per_update, thresholds.PREFETCH_RHYTHM)
     if phase in phases.MODEL_WORK:
         return period <= max(per_update, thresholds.LONGEST_SCHEDULE)
-    return phase == phases.SYNC  # another rank's stall
+    # Another rank's stall, or an update by hand.
+    return phase == phases.SYNC or period == per_update > 1

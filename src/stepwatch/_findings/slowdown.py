@@ -17,7 +17,7 @@ from stepwatch._runfile.columns import Floats, Ints
 from stepwatch._runfile.notes import InspectedRound
 from stepwatch._units import duration
 
-_PASSED = "passing-stall"
+PASSING_STALL = "passing-stall"
 _ADVICE = {  # by whether the rise is gradual
     True: "Look for something that grows with each step, such as a list or a graph.",
     False: "Check what changed at that step: the data, a cache or a schedule.",
@@ -39,6 +39,7 @@ class _SlowStretch:
         stands_out = self.after >= thresholds.SLOWDOWN * self.before or has_doubled
         # A wait for other ranks is their doing.
         self.is_real = stands_out and self.phase != phases.SYNC and not self._has_more_work(slow)
+        self.is_real &= not self._is_for_lack_of_cores(slow)
         self.line: Line | None = None
         if self.phase not in phases.MODEL_WORK:
             self.line = lines.culprit(
@@ -53,6 +54,17 @@ class _SlowStretch:
         after, before = (
             self._seconds[rows].sum() / work[rows].sum() for rows in (slow, self._usual)
         )
+        return bool(after < thresholds.SAME_PACE_FOR_THE_WORK * before)
+
+    def _is_for_lack_of_cores(self, slow: Ints) -> bool:
+        """Whether the wait for workers grew, although their batches took no more work to make.
+
+        The loop's own thread sleeps through that wait, so it can't see that they had no core.
+        """
+        making = self._job.replay.making if self._job.training_workers else None
+        if self.phase != phases.DATA or making is None:
+            return False
+        after, before = (making.seconds[rows].mean() for rows in (slow, self._usual))
         return bool(after < thresholds.SAME_PACE_FOR_THE_WORK * before)
 
     def claim(self, rows: Ints) -> float:
@@ -136,7 +148,7 @@ def find_passed(job: Job, ledger: Ledger) -> Iterator[Finding]:
         cost, step = stretch.claim(slow), _first_step(job, slow)
         if level := ledger.severity(cost):
             yield Finding(
-                kind=_PASSED,
+                kind=PASSING_STALL,
                 phase=stretch.phase,
                 cost_s=cost,
                 severity=level,
@@ -152,4 +164,4 @@ def find_passed(job: Job, ledger: Ledger) -> Iterator[Finding]:
 
 def is_a_passing_stall_of_the_model(finding: Finding) -> bool:
     """Whether it leaves the healthy verdict standing: the time still went to the model."""
-    return finding.kind == _PASSED and finding.phase in phases.MODEL_WORK
+    return finding.kind == PASSING_STALL and finding.phase in phases.MODEL_WORK

@@ -8,8 +8,9 @@ MODEL_OUTWEIGHS_THE_REST = 0.5  # enough where nothing else is worth a finding
 MOST_UNRECORDED = 0.5  # beyond this, the shares would be of a minority of the loop
 
 BUSY_MACHINE = 0.10  # on a quiet machine, passing neighbours take a few percent
+FETCH_S = 20e-6  # a shorter wait for a batch is mostly the cost of timing it
+ONE_OFF = 10  # times the next longest step, for a stall to be the only one of its kind
 LINE_S_A_STEP = 0.001  # in a tiny step, the loop's own lines are a few percent
-SURE_ERRORS = 1.5  # standard errors by which a line's sampled share must pass a threshold
 
 SLOWDOWN = 1.6  # a shared machine's pace wanders by less; less counts if one phase has doubled
 SHORTEST_SLOWDOWN_S = 1.0  # a briefer one may be a neighbour's burst
@@ -22,6 +23,7 @@ FEWEST_PAUSES = 3  # a young process collects once or twice as its imports settl
 RECURRING_PART = 0.2  # of a cost, for it to be more than its one or two largest events
 MAIN_PART = 0.5  # of a cost, for one of its parts to be named as the cause
 NAMED_LINE = 0.25  # of a phase: no more than two or three lines have that much
+SURE_WAIT = 0.6  # of a line's samples, taken while the device was behind, for it to be a wait
 HAND_OVER = 0.7  # of the wait, for the workers' own lines to be beside the point
 ONE_BATCH = 1.2  # in a pass, on average: a rare evaluation adds a few
 SHORT_EPOCH = 4  # steps: a longer one has steps to compare its first with

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stepwatch._analysis import lines
 from stepwatch._analysis.job import Job
 from stepwatch._findings import thresholds
-from stepwatch._findings.finding import Finding, sampled_share, where
+from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
 from stepwatch._units import percent
@@ -41,7 +41,8 @@ def find_on_the_device(job: Job, ledger: Ledger) -> Iterator[Finding]:
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     """Finds much time outside any phase, beside a model that takes too little to be the verdict."""
     is_small = ledger.model_share < thresholds.MODEL_HOLDS_THE_LOOP
-    if ledger.model_work and is_small and ledger.severity(ledger.left_s(phases.OTHER)) == "severe":
+    seconds = ledger.left_s(phases.OTHER) - ledger.stepwatch_s
+    if ledger.model_work and is_small and ledger.severity(seconds) == "severe":
         yield finding_of(job, ledger)
 
 
@@ -53,17 +54,18 @@ def finding_of(job: Job, ledger: Ledger) -> Finding:
     phase = max(own, key=ledger.left_s, default=None)
     spots = lines.hot_spots(job.samples_of(phase))[:_MOST_LINES] if phase else []
     of_loop = ledger.share(ledger.spent_s(phase or ""))
-    cost = sum(ledger.claim(name) for name in own)
+    cost = max(0.0, sum(ledger.claim(name) for name in own) - ledger.stepwatch_s)
     if model_s:
         message = f"the model takes only {percent(ledger.share(model_s))} of the loop, and code "
-        message += f"outside any phase takes {percent(ledger.share(cost))}."
+        message += f"outside any phase takes {percent(ledger.share(cost))}"
         advice = "`stepwatch report --source` shows the time of each line."
     else:
         message = f"no model work was seen in the steps, which take {ledger.of_loop(cost)}"
-        message += f"; {ledger.data_wait_in_words()}."
+        message += f"; {ledger.data_wait_in_words()}"
         advice = "Mark forward, backward and optimizer with `stepwatch.phase` to split it."
+    message += f"{ledger.own_time_in_words()}."
     if spots:
-        each = (f"{one}, with {sampled_share(one, of_loop)} of the loop" for one in spots)
+        each = (f"{one}, with {one.share.in_words(of_loop)} of the loop" for one in spots)
         message += f" Hot spots: {'; '.join(each)}."
     return Finding(
         kind="unexplained",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import sys
@@ -22,7 +23,7 @@ _SHORTEST_IN_TRAINING_S, _SHORTEST_S, _LONGEST_S = 0.015, 0.04, 0.25  # between 
 _SAMPLES_AT_FIRST = 250
 _BURST_S = 0.125  # the samples of this long are taken before any is looked at
 _MOST_SITES, _MOST_FRAMES, _MOST_STACKS = 0xFFFF, 12, 1024
-_DEVICE_WAITS = ("synchronize(", ".item()", ".tolist()", ".cpu()", "float(", "print(")
+_WAITING_METHODS, _WAITING_BUILT_IN = ("synchronize", "item", "tolist", "cpu"), "float"
 
 
 class LineSampler:
@@ -32,6 +33,7 @@ class LineSampler:
         # Drawn at once: each system call would hand the GIL back and forth once more.
         self._draws = itertools.cycle(os.urandom(4093))
         self._files: set[str] = set()
+        self._waits = notes.DeviceWaits()  # those that are still to be noted
         self._started_at = time.time()
         self._noted, self._trains, self._began = 0, False, time.monotonic()
 
@@ -76,6 +78,8 @@ class LineSampler:
                 self._stacks.clear()
             # The code is kept, so that no other gets its `id`.
             known = self._stacks[key] = self._number(_site_of(frames)), [*codes]
+            if known[0] and "torch" in sys.modules and _can_wait_for_a_device(frames):
+                self._waits[str(known[0])] = True
         return known[0]
 
     def _number(self, site: Stack | None) -> int:
@@ -94,9 +98,9 @@ class LineSampler:
         files = {frame[0] for frames, *_ in fresh.values() for frame in frames if frame[3]}
         sources = {file: self._fingerprint(file) for file in files - self._files}
         self._files |= files
-        waits = {number: True for number, site in fresh.items() if _waits_for_a_device(site)}
+        waits, self._waits = self._waits, notes.DeviceWaits()
         found: list[Note] = [notes.SampledLines(lines), notes.SampledStacks(fresh)]
-        found += notes.Fingerprints(sources), notes.DeviceWaits(waits)
+        found += notes.Fingerprints(sources), waits
         return [note for note in found if note]
 
     def _fingerprint(self, file: str) -> int | None:
@@ -107,13 +111,28 @@ class LineSampler:
         return None
 
 
-def _waits_for_a_device(site: Stack) -> bool:
-    """These calls are C, and so have no frame: only the line's text shows them."""
-    (file, line, *_), innermost = site[0][0], site[2]
-    if innermost is not None:
-        return innermost[2].endswith("synchronize") or innermost[0].endswith("_tensor_str.py")
-    read = sys.modules.get("linecache") if "torch" in sys.modules else None
-    return read is not None and any(call in read.getline(file, line) for call in _DEVICE_WAITS)
+def _can_wait_for_a_device(frames: list[Frame]) -> bool:
+    """Whether a stack is in a call that reads a tensor or waits for a stream, or may be."""
+    frame = next((one for one in frames if stacks.kind_of(one) != stacks.PLUMBING), frames[0])
+    code = frame[0]
+    if code.co_name in ("synchronize", "__format__") or code.co_filename.endswith("_tensor_str.py"):
+        return True
+    may_wait = {*_WAITING_METHODS, _WAITING_BUILT_IN}.intersection(code.co_names)
+    return bool(may_wait) and stacks.line_of(frame) in _lines_that_can_wait(code)
+
+
+@functools.lru_cache(64)
+def _lines_that_can_wait(code: CodeType) -> set[int | None]:
+    """These calls are C, and so have no frame: only the caller's bytecode shows them."""
+    import dis
+
+    offsets = [
+        one.offset
+        for one in dis.get_instructions(code)
+        if (one.opname in ("LOAD_ATTR", "LOAD_METHOD") and one.argval in _WAITING_METHODS)
+        or (one.opname in ("LOAD_GLOBAL", "LOAD_NAME") and one.argval == _WAITING_BUILT_IN)
+    ]
+    return {line for start, end, line in code.co_lines() if any(start <= n < end for n in offsets)}
 
 
 def _site_of(frames: list[Frame]) -> Stack | None:
@@ -132,8 +151,9 @@ def _site_of(frames: list[Frame]) -> Stack | None:
     imports = any(one[0].co_name == "_find_and_load" for one in frames)
     if not (kept or in_library):
         return None
+    is_own = _is_in_stepwatch(frames)
     if not called:
-        return tuple(kept), None, None, None, imports
+        return tuple(kept), None, None, None, imports, is_own
     inner = (in_library or called)[0]
     innermost = inner[0].co_filename, inner[0].co_firstlineno, _function_of(inner), False
     # A loader's `__next__` or a module's `_call_impl` only passes the work on.
@@ -141,8 +161,14 @@ def _site_of(frames: list[Frame]) -> Stack | None:
     transforms = (one for one in in_library if one[0].co_name in ("__call__", "forward"))
     transform = next((_function_of(one).rpartition(".")[0] for one in transforms), None)
     if not kept:
-        return (_noted(inner, stacks.LIBRARY),), None, innermost, transform, imports
-    return tuple(kept), _function_of(public), innermost, transform, imports
+        return (_noted(inner, stacks.LIBRARY),), None, innermost, transform, imports, is_own
+    return tuple(kept), _function_of(public), innermost, transform, imports, is_own
+
+
+def _is_in_stepwatch(frames: list[Frame]) -> bool:
+    """Whether the innermost frames are stepwatch's, or the standard library's that it called."""
+    inner = itertools.takewhile(lambda one: stacks.kind_of(one) == stacks.PLUMBING, frames)
+    return any(code.co_filename.startswith(PACKAGE_FOLDER) for code, _, _ in inner)
 
 
 def _is_private(frame: Frame) -> bool:

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 Lines = Sequence[tuple[str, int, int]]  # each a file, and a first and a last line
 StackFrame = tuple[str, int, str, bool]  # file, line, function, and whether it is the user's own
 # The frames of the user's code and of the training loop, innermost first; the library function
-# that the first of them called; the innermost one; the innermost transform; and whether that
-# first frame is importing.
-Stack = tuple[tuple[StackFrame, ...], str | None, StackFrame | None, str | None, bool]
+# that the first of them called; the innermost one; the innermost transform; whether that
+# first frame is importing; and whether stepwatch's own code was running.
+Stack = tuple[tuple[StackFrame, ...], str | None, StackFrame | None, str | None, bool, bool]
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
 
@@ -168,7 +168,7 @@ class SampledStacks(Entries[Stack]):
 
 
 class DeviceWaits(Entries[bool]):
-    """The sampled stacks in which the host only waits for a device."""
+    """The sampled stacks whose line makes a call that can wait for a device."""
 
     KIND = "waiting_sites"
 

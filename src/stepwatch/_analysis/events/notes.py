@@ -53,6 +53,7 @@ class SampledStack:
     innermost: Frame | None = None  # the library function that was running
     transform: str | None = None  # the innermost of a library's callable objects
     is_importing: bool = False
+    is_in_stepwatch: bool = False  # in its own code, or in the standard library's on its behalf
 
     @property
     def own_frame(self) -> Frame | None:
@@ -62,7 +63,7 @@ class SampledStack:
 def sampled_stack(file: ProcessFile, number: int) -> SampledStack:
     if noted := file.entry(notes.SampledStacks, number):
         innermost = frames_of([noted[2]])[0] if noted[2] else None
-        return SampledStack(frames_of(noted[0]), noted[1], innermost, *noted[3:5])
+        return SampledStack(frames_of(noted[0]), noted[1], innermost, *noted[3:6])
     line = file.entry(notes.SampledLines, number)
     return SampledStack(frames_of([line] if line else []))
 

@@ -70,10 +70,13 @@ def find_nan_checks(job: Job, ledger: Ledger) -> Iterator[Finding]:
     training, flag = job.training, "jax_debug_nans"
     if flag not in training.process.settings.flags:
         return
-    stacks = list(lines.in_loop(training, training.table.training_nodes()).stacks())
-    checking = sum(w for one, w, _ in stacks if one.innermost and "check" in one.innermost.function)
-    seconds = training.table.training_s.sum() * checking / max(1, sum(w for _, w, _ in stacks))
-    if ledger.severity(seconds):
+    checking = lines.share_of(
+        [lines.in_loop(training, training.table.training_nodes())],
+        lambda stack: stack.innermost and "check" in stack.innermost.function,
+    )
+    training_s = float(training.table.training_s.sum())
+    seconds = checking.value * training_s
+    if ledger.severity(checking.least * training_s):
         yield costly(
             ledger,
             flag,
