@@ -1,9 +1,17 @@
 """`--max-steps` ends the job, whichever threads it has."""
 
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 from support import latest, script, stepwatch
+from torch_parts import learn, loader, make
+
+import stepwatch as sw
+from stepwatch._recorder import hot, session
+from stepwatch._recorder.ending import Ending
+from stepwatch._recorder.limit import StepLimit
 
 PREFETCHES = """
     import atexit, queue, sys, threading, stepwatch as sw
@@ -59,3 +67,59 @@ def test_a_run_that_is_not_recorded(env, printed, warning):
     done = stepwatch("run", *options, env=env | {"STEPWATCH_STRICT": None})
     assert (done.returncode, len(done.stdout.split()), done.stderr.count("\n")) == (0, printed, 1)
     assert warning in done.stderr
+
+
+def with_gradients_in_validation(done):
+    model, optimizer = make()
+    for _ in range(9):
+        model.train()
+        for batch in loader(12):
+            learn(model, optimizer, batch)
+            done.append(1)
+        model.eval()
+        for batch in loader(40):
+            torch.autograd.grad(model(batch.requires_grad_()).sum(), batch)
+
+
+def two_optimizers(done):
+    (generator, improve_generator), (critic, improve_critic) = make(), make()
+    for _ in range(30):
+        critic(torch.ones(4, 3)).sum().backward()
+        critic(generator(torch.ones(4, 3)).detach()).sum().backward()
+        improve_critic.step()
+        critic(generator(torch.ones(4, 3))).sum().backward()
+        improve_generator.step()
+        done.append(1)
+
+
+def accumulating_without_a_loader(done):
+    model, optimizer = make()
+    for step in range(30):
+        model(torch.ones(4, 3)).sum().backward()
+        if step % 4 == 3:
+            optimizer.step()
+        done.append(1)
+
+
+def marked(done):
+    model, optimizer = make()
+    for batch in sw.steps(loader(120)):
+        learn(model, optimizer, batch)
+        done.append(1)
+
+
+@pytest.mark.parametrize(
+    "train", [with_gradients_in_validation, two_optimizers, accumulating_without_a_loader, marked]
+)
+def test_the_limit_counts_as_the_report_does(attached, monkeypatch, train):
+    monkeypatch.setattr(Ending, "end_the_script", lambda _: sys.exit(0))
+    done = []
+
+    def job():
+        hot.observe(StepLimit(session.current, 11))
+        with pytest.raises(SystemExit):
+            train(done)
+
+    report = attached(job)
+    assert (len(done), report["train"]["steps"]) == (11, 11)
+    assert report["notes"] == ["--max-steps ended the script after 11 steps"]

@@ -142,8 +142,8 @@ class Job:
                 f"the script restarted itself {counted(restarts, 'time')} with exec: the totals "
                 "are of all its parts, and the other figures of the last"
             )
-        if most := self.noted(notes.Stopped).max_steps:
-            yield f"--max-steps ended the script after {counted(most, 'step')}"
+        if self.noted(notes.Stopped).max_steps:
+            yield f"--max-steps ended the script after {counted(self.work.steps or 0, 'step')}"
         if os.path.isdir(kept := os.path.join(self.folder, KEPT_WRITES)):
             yield f"your files are unchanged, and what the script wrote is in {kept}"
 

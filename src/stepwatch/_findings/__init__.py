@@ -22,6 +22,7 @@ from stepwatch._findings import (
     periodic_stall,
     rollout_bound,
     single_stall,
+    skipped_batches,
     slow_line,
     slow_startup,
     slowdown,
@@ -39,6 +40,7 @@ OnFault = Callable[[str, Exception], None]
 
 # Each rule sees only the seconds that those before it have left, so specific causes come first.
 FROM_OUTSIDE: list[Rule] = [
+    skipped_batches.find,
     hardware.find_too_many_threads,
     busy_machine.find,
     straggler.find,

@@ -6,6 +6,7 @@ Each record then carries only the site's number.
 
 from __future__ import annotations
 
+import ast
 from dataclasses import asdict, dataclass
 from types import FrameType
 
@@ -14,7 +15,7 @@ from stepwatch._recorder.hot import core
 from stepwatch._recorder.pure_python import stack_from
 from stepwatch._runfile import notes, ops
 from stepwatch._runfile.note_types import Note
-from stepwatch._source import dataflow, trees
+from stepwatch._source import dataflow, feedback, slices, trees
 
 KEY_FRAMES = 4  # enough to tell apart the callers of a helper that calls the model
 _MOST_FRAMES = 6
@@ -28,7 +29,7 @@ class Site:
     """Number 0 stands for all sites past the limit."""
 
     number: int
-    frames: list[dataflow.SourceFrame]  # innermost first
+    frames: list[tuple[str, int, ast.Module]]  # files, lines and trees, innermost first
     where: str | None
     is_backward: bool = False
     learns: bool = False  # a call from which gradients can flow
@@ -86,7 +87,7 @@ def add(key: Key, frame: FrameType, framework_folder: str) -> Site:
             continue
         # On this thread: before Python 3.11.8, two threads that parse at once can break each other.
         if tree := trees.tree_of(one[0].co_filename):
-            frames.append(dataflow.SourceFrame(one[0].co_filename, stacks.line_of(one), tree))
+            frames.append((one[0].co_filename, stacks.line_of(one), tree))
     site = sites[key] = Site(len(sites) + 1, frames, stacks.place_of(stack))
     return site
 
@@ -97,16 +98,16 @@ def changed() -> None:
 
 
 def _notes_of(sites: list[Site]) -> list[Note]:
-    """All sites anew, since each may change what is known of the others."""
-    reading = dataflow.Reading()
+    """Returns the notes on all sites, since a new one may change what is known of the others."""
+    reading = dataflow.Reading({}, dataflow.LoopLines())
     with faults.guard("the loop's source is not read"):
         reading = dataflow.read(
             {
-                s.number: dataflow.ModelCall(s.frames, s.argument, s.learns)
+                s.number: dataflow.ModelCall(slices.stack_at(s.frames), s.argument, s.learns)
                 for s in sites
                 if _is_model(s)
             },
-            [dataflow.Backward(s.frames, s.differentiable) for s in sites if s.is_backward],
+            [dataflow.Backward(slices.stack_at(s.frames), s.differentiable) for s in sites if s.is_backward],
         )
     described = {
         str(site.number): notes.CallSite(
@@ -117,7 +118,7 @@ def _notes_of(sites: list[Site]) -> list[Note]:
             is_loss=site.is_loss,
             with_grad=site.learns,
             in_train_mode=site.in_train_mode,
-            **asdict(reading.calls.get(site.number, dataflow.CallFlow())),
+            **asdict(reading.calls.get(site.number, feedback.CallFlow())),
         )
         for site in sites
         if not site.is_backward

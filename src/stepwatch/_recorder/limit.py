@@ -1,100 +1,101 @@
-"""`--max-steps`: ends the script when it is about to start one step too many."""
+"""`--max-steps`: ends the script when it is about to start one step too many.
+
+Nothing here says what a step is. A count of records, which is never less than that of steps, says
+when the limit may have been reached. The analysis of the records so far then says whether it has.
+"""
 
 from __future__ import annotations
 
-from stepwatch._recorder import hot, names, session
+import _thread
+from collections import Counter, defaultdict, deque
+
+from stepwatch._hints import TYPE_CHECKING
+from stepwatch._recorder import faults, hot, names, session
 from stepwatch._recorder.hot import core
-from stepwatch._runfile import ops
+from stepwatch._runfile import ops, phases
 from stepwatch._runfile.notes import Stopped
 
-_TRAINERS_STEP = ops.STEP, ops.BY_TRAINER
+if TYPE_CHECKING:
+    from stepwatch._analysis.step_counter import StepCounter
+
+_LEARNING = (ops.BACKWARD, ops.UPDATE)
+_MAY_START_A_STEP = (ops.PASS, ops.FETCH, ops.FORWARD)
 _IN_A_STEP = names.BACKWARD | names.OPTIMIZER  # a model is called there to recompute, or by L-BFGS
-
-
-class _ThreadSteps:
-    """Counts one thread's steps as they happen, by the rules that the analysis applies later."""
-
-    def __init__(self) -> None:
-        self.learns = False
-        self._declared = {ops.BY_HAND: 0, ops.BY_TRAINER: 0}
-        self._inferred = 0
-        self._further_losses = 0  # steps too, if there is no loader and one optimizer at most
-        self._fed = self._new_loss = False
-        self._new_step = True
-        self._optimizers: set[int] = set()
-        self._round: set[int] = set()
-        self._last_round: set[int] = set()
-
-    @property
-    def done(self) -> int:
-        inferred = self._inferred + self._further_losses * (len(self._optimizers) < 2)
-        return self._declared[ops.BY_TRAINER] or self._declared[ops.BY_HAND] or inferred
-
-    def count(self, op: int, subject: int, value: int) -> bool:
-        """Returns whether the record may start a step."""
-        self.learns |= op in (ops.BACKWARD, ops.UPDATE) or (op, subject) == _TRAINERS_STEP
-        if op in (ops.STEP_BATCH, ops.STEP_COUNT):
-            self._declared[subject] += 1 if op == ops.STEP_BATCH else value - 1
-        elif op == ops.STEP:
-            return subject == ops.BY_TRAINER or not self._declared[ops.BY_TRAINER]
-        elif not any(self._declared.values()):
-            return self._infer(op, value)
-        return False
-
-    def _infer(self, op: int, value: int) -> bool:
-        if op in (ops.PASS, ops.FETCH):
-            return self.learns
-        if op in (ops.BATCH, ops.EXHAUSTED):
-            self._fed, self._new_step = op == ops.BATCH, True
-        elif op == ops.FORWARD:
-            is_first = not (self._fed or self._new_loss or core.inside(_IN_A_STEP))
-            self._new_loss |= is_first
-            starts_a_loss = is_first and self.learns and len(self._optimizers) < 2
-            return starts_a_loss or (self._new_step and bool(self._last_round))
-        elif op == ops.BACKWARD:
-            self._inferred += self._new_step
-            self._further_losses += self._new_loss and not (self._new_step or self._fed)
-            self._new_step = self._new_loss = False
-        elif op == ops.UPDATE and not self._fed:
-            self._count_update(value)
-        return False
-
-    def _count_update(self, optimizer: int) -> None:
-        """The first round is known to be over only when an optimizer runs again."""
-        if len(self._optimizers) < 2:
-            self._optimizers.add(optimizer)
-        if optimizer in self._round:
-            self._last_round, self._round = self._round, set()
-            self._inferred += not self._new_step
-            self._further_losses -= self._further_losses > 0 and not self._new_step
-        self._round.add(optimizer)
-        if self._round == self._last_round:
-            self._round, self._new_step = set(), True
+_INFERRED = -1  # ranks below `ops.BY_HAND`, as that does below `ops.BY_TRAINER`
+_KEPT_TIMES = 4096
 
 
 class StepLimit:
-    """A thread that only fetches for another has no steps of its own, and is never stopped."""
+    """An observer of the records. It raises `SystemExit` before the first one of step `most + 1`.
 
-    def __init__(self, most: int) -> None:
+    A thread that only fetches batches for another is never stopped.
+    """
+
+    def __init__(self, run: session.Session, most: int) -> None:
         from stepwatch._recorder.ending import Ending
 
-        self._most, self._ending = most, Ending()
-        self._threads: dict[int, _ThreadSteps] = {}
+        self._run, self._most, self._ending = run, most, Ending()
+        self._counter: StepCounter | None = None
+        self._counting = _thread.allocate_lock()
+        self._pause = names.automatic(phases.PAUSED)
+        self._counted = 0  # steps, when the analysis was last asked
+        self._since = Counter[int]()  # by op, the records since then that may each be a step
+        self._declarer: dict[int, int] = {}  # of each training thread's steps
+        self._learnt_at = defaultdict[int, deque[int]](lambda: deque(maxlen=_KEPT_TIMES))
+        self._is_reached = False
 
     def __call__(self, op: int, subject: int, value: int) -> None:
         if op == ops.MOVE or core.inside(names.VALIDATION):
             return
         track = core.track()
-        own = self._threads.get(track) or self._threads.setdefault(track, _ThreadSteps())
-        if not own.count(op, subject, value):
-            return
-        threads = list(self._threads.values())
-        training = [one for one in threads if one.learns] or threads
-        if own in training and sum(one.done for one in training) >= self._most:
+        declarer = self._declarer.get(track, _INFERRED)
+        if op in (ops.STEP_BATCH, ops.STEP_COUNT) and subject >= declarer:
+            self._declarer[track] = subject
+            self._since[ops.STEP_BATCH] += 1 if op == ops.STEP_BATCH else value - 1
+        elif op in _LEARNING:
+            self._learnt_at[track].append(core.now())
+            if declarer == _INFERRED:
+                self._declarer[track] = _INFERRED
+                self._since[op] += 1
+        elif self._may_start_a_step(track, op, subject) and self._has_reached_the_limit(track):
             session.note(Stopped(max_steps=self._most))
             self._ending.end_the_script()
 
+    def _may_start_a_step(self, track: int, op: int, subject: int) -> bool:
+        declarer = self._declarer.get(track)
+        if declarer == _INFERRED:
+            return op in _MAY_START_A_STEP and not core.inside(_IN_A_STEP)
+        return declarer is not None and op == ops.STEP and subject >= declarer
+
+    def _has_reached_the_limit(self, track: int) -> bool:
+        at_most = self._counted + max(self._since.values(), default=0)
+        if self._since and at_most >= self._most and not self._is_reached:
+            self._pause.enter()  # so that no step is charged with this
+            try:
+                with self._counting:
+                    self._since.clear()
+                    self._counted, is_between_steps = self._count(track) or (at_most, True)
+                    self._is_reached |= self._counted >= self._most and is_between_steps
+            finally:
+                self._pause.leave()
+        return self._is_reached
+
+    def _count(self, track: int) -> tuple[int, bool] | None:
+        """Returns the steps so far, and whether the thread's last is over. None without a file."""
+        flusher = self._run.flusher
+        with faults.guard("--max-steps may end the script early"):
+            flusher.flush()
+            if self._run.config["folder"] and not (flusher.writer.error or self._run.fault):
+                from stepwatch._analysis.step_counter import StepCounter
+
+                counter = self._counter = self._counter or StepCounter(flusher.writer.path)
+                steps, is_declared = counter.count(), self._declarer[track] != _INFERRED
+                learnt_at = list(self._learnt_at[track])
+                return steps, is_declared or counter.is_between_steps(track, learnt_at)
+        return None
+
 
 def enforce() -> None:
-    if session.current and (most := session.current.config.get("given", {}).get("max_steps")):
-        hot.observe(StepLimit(most))
+    """Starts to watch the current run's steps, if it has a limit."""
+    if (run := session.current) and (most := run.config.get("given", {}).get("max_steps")):
+        hot.observe(StepLimit(run, most))

@@ -8,7 +8,7 @@ from stepwatch._recorder import session, stacks
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.notes import StartupLines
-from stepwatch._source import slices
+from stepwatch._source import slices, trees
 
 # Each library's base classes, by name, so that none of the libraries is imported here.
 _KINDS = {
@@ -31,11 +31,12 @@ def note_lines(frame: FrameType | None) -> None:
             variables = stacks.variables_of(frame)
             for name, value in getattr(variables.get("self"), "__dict__", {}).items():
                 variables[f"self.{name}"] = value
-            file, claimed = frame.f_code.co_filename, set[range]()
+            file, claimed = frame.f_code.co_filename, set[tuple[int, int]]()
+            tree = trees.tree_of(file)
             for kind, classes in _KINDS.items():
                 held = {n for n, one in variables.items() if _is_one_of(classes, type(one))}
-                lines = slices.lines_behind(file, frame.f_lineno, held) - claimed
-                found[kind] += [(file, one.start, one.stop - 1) for one in lines]
+                lines = slices.lines_behind(tree, frame.f_lineno, held) - claimed if tree else set()
+                found[kind] += [(file, *one) for one in lines]
                 claimed |= lines
         frame = frame.f_back
     session.note(StartupLines(found))

@@ -173,6 +173,15 @@ class DeviceWaits(Entries[bool]):
     KIND = "waiting_sites"
 
 
+class FeedbackCall(Fields):
+    """A call, other than tensor arithmetic, that a model's output passes on its way back in."""
+
+    lines: Lines = ()
+    is_named_step: bool = False
+    takes_state: bool = False  # it is also given the state that it replaces, as a solver's is
+    other_results: int = 0  # those that don't come back as the input
+
+
 class CallSite(Fields):
     """A place from which a model is called. See `_source/dataflow.py` for what the source shows."""
 
@@ -184,10 +193,17 @@ class CallSite(Fields):
     with_grad: bool = False
     in_train_mode: bool = True
     feedback_lines: Lines = ()
-    environment_lines: Lines = ()
+    feedback_calls: Sequence[FeedbackCall] = ()
+    environment_lines: Lines = ()  # format 1 has these instead of `feedback_calls`
     is_recurrent: bool = False
     is_optional: bool = False
     is_learnt_from: bool = False
+
+    @classmethod
+    def read(cls, content: Mapping[str, Any]) -> Self:
+        site = super().read(content)
+        site.feedback_calls = [*map(FeedbackCall.read, content.get("feedback_calls", ()))]
+        return site
 
 
 class CallSites(Entries[CallSite]):
@@ -216,9 +232,11 @@ class LoopSource(Fields):
     read: Lines  # type: ignore[assignment]
     model: Lines = ()
     batch: Lines = ()
+    targets: Lines = ()  # the part of the batch that only the loss uses
     loss: Lines = ()
     update: Lines = ()
     evaluation: Lines = ()
+    skips: Lines = ()  # they may drop a batch before the model is called
     updates_after_each_backward: bool = False
 
     def __init__(self, **given: Any) -> None:

@@ -13,6 +13,7 @@ COMPUTE = "compute"
 SYNC = "sync"
 ROLLOUT = "rollout"
 POLICY, ENVIRONMENT = "policy", "environment"  # the two parts of a rollout
+GENERATE = "generate"
 VALIDATION = "validation"
 CHECKPOINT = "checkpoint"
 PAUSED = "paused"
@@ -22,11 +23,11 @@ UNRECORDED = "unrecorded"
 LOAD = "load"  # a loader worker making one batch, beside the loop
 
 MODEL_WORK = (FORWARD, BACKWARD, OPTIMIZER, COMPUTE)
-NOT_TRAINING = (ROLLOUT, VALIDATION, CHECKPOINT, COMPILE, PAUSED)  # no part of a step
+NOT_TRAINING = (ROLLOUT, GENERATE, VALIDATION, CHECKPOINT, COMPILE, PAUSED)  # no part of a step
 UNCLAIMED = (STARTUP, SHUTDOWN, OTHER)
 BUILT_IN = (
     *(STARTUP, COMPILE, DATA, TRANSFER, *MODEL_WORK, SYNC),
-    *(ROLLOUT, VALIDATION, CHECKPOINT, PAUSED, SHUTDOWN, OTHER, UNRECORDED),
+    *(ROLLOUT, GENERATE, VALIDATION, CHECKPOINT, PAUSED, SHUTDOWN, OTHER, UNRECORDED),
 )
 
 Path = tuple[str, ...]
@@ -52,7 +53,7 @@ def booked_path(path: Path) -> Path:
     if PAUSED in path:
         return (PAUSED,)
     for depth, name in enumerate(path):
-        if name in (ROLLOUT, VALIDATION, CHECKPOINT):
+        if name in (ROLLOUT, GENERATE, VALIDATION, CHECKPOINT):
             return path[: depth + 1]
     return path or (OTHER,)
 

@@ -1,135 +1,99 @@
-"""What each line of a training loop does, judged by how values flow to and from the model."""
+"""How values flow to and from a job's model calls and backward passes.
+
+These are facts about the source. What a call is for is decided in `_analysis/loop`.
+"""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stepwatch._source import evaluations, slices, updates
-from stepwatch._source.slices import ActiveStatement
-from stepwatch._source.statements import (
-    Names,
-    Statement,
-    body_around,
-    callee_of,
-    names_in,
-    overlap,
-    path_of,
-)
+from stepwatch._source import evaluations, feedback, slices, updates
+from stepwatch._source.feedback import CallFlow
+from stepwatch._source.slices import ActiveStatement, Lines, Stack
+from stepwatch._source.statements import Names, Statement, callee_of, names_in, overlap
 
-Lines = list[tuple[str, int, int]]  # a file, and a first and a last line
-
-# A value that goes through these is only being converted or computed with.
-_ARITHMETIC = ("torch", "F", "nn", "np", "numpy", "jax", "jnp", "tf", "math", "random")
-_CONVERSIONS = ("int", "float", "list", "tuple", "len", "min", "max", "Variable", "Tensor")
 _COUNTERS = ("range", "trange", "count")
 
 
 @dataclass(frozen=True)
-class SourceFrame:
-    file: str
-    line: int
-    tree: ast.Module
-
-
-@dataclass(frozen=True)
 class ModelCall:
-    frames: list[SourceFrame]  # innermost first
-    argument: int | str | None
-    learns: bool
+    stack: Stack
+    argument: int | str | None  # the position or keyword of its input
+    with_grad: bool
 
 
 @dataclass(frozen=True)
 class Backward:
-    frames: list[SourceFrame]
+    stack: Stack
     differentiable: Names  # given only where no model call was seen
 
 
 @dataclass
-class CallFlow:
-    """What becomes of one model call's result."""
-
-    feedback_lines: Lines = field(default_factory=list)  # they make its next input from it
-    environment_lines: Lines = field(default_factory=list)  # those of them that call other code
-    is_recurrent: bool = False  # it comes back as any of the call's arguments
-    is_optional: bool = False  # the environment is also stepped without it
-    is_learnt_from: bool = False
-
-
-@dataclass
 class LoopLines:
-    read: Lines = field(default_factory=list)  # the functions that were looked at
-    model: Lines = field(default_factory=list)  # the calls that learn
+    """The fields of the note `LoopSource`, which describes them."""
+
+    read: Lines = field(default_factory=list)
+    model: Lines = field(default_factory=list)
     batch: Lines = field(default_factory=list)
+    targets: Lines = field(default_factory=list)
     loss: Lines = field(default_factory=list)
     update: Lines = field(default_factory=list)
     evaluation: Lines = field(default_factory=list)
+    skips: Lines = field(default_factory=list)
     updates_after_each_backward: bool = False
 
 
 @dataclass
 class Reading:
-    calls: dict[int, CallFlow] = field(default_factory=dict)
-    lines: LoopLines = field(default_factory=LoopLines)
+    calls: dict[int, CallFlow]
+    lines: LoopLines
 
 
 def read(calls: Mapping[int, ModelCall], backwards: Sequence[Backward]) -> Reading:
-    """Reads the source around the job's model calls and backward passes."""
-    stacks = {number: stack for number, call in calls.items() if (stack := _places(call.frames))}
-    backward_stacks = [stack for one in backwards if (stack := _places(one.frames))]
-    learning = {number: stack for number, stack in stacks.items() if calls[number].learns}
-    reading, reach_the_loss = Reading(), _statements_behind(backward_stacks)
-    for number, stack in stacks.items():
-        flow = reading.calls[number] = _flow_of(stack, calls[number].argument)
-        flow.is_learnt_from = any(place.statement in reach_the_loss for place in stack)
+    """Returns what becomes of each call's result, and how the loop's lines relate to the calls."""
+    calls = {key: call for key, call in calls.items() if call.stack}
+    backward_stacks = [one.stack for one in backwards if one.stack]
+    flows, reach_the_loss = {}, _statements_behind(backward_stacks)
+    for key, call in calls.items():
+        flows[key] = feedback.flow_of(call.stack, _input_of(call))
+        flows[key].is_learnt_from = any(place.statement in reach_the_loss for place in call.stack)
 
-    lines = reading.lines
-    every_place = [place for stack in (*stacks.values(), *backward_stacks) for place in stack]
-    model_calls = {place.statement for stack in stacks.values() for place in stack}
+    lines, stacks = LoopLines(), [call.stack for call in calls.values()]
+    model_calls = {place.statement for stack in stacks for place in stack}
     differentiable = frozenset().union(*(one.differentiable for one in backwards))
-    lines.read = [line for place in every_place for line in _extent(place)]
-    # What a policy does only leads to the next state, which is no loss for having come from it.
-    acting = [stack for number, stack in stacks.items() if reading.calls[number].feedback_lines]
-    makers = model_calls - {place.statement for stack in acting for place in stack}
-    is_reinforcement = any(flow.environment_lines for flow in reading.calls.values())
-    for number, stack in learning.items():
-        lines.model += [line for place in stack for line in _lines(place, [place.statement])]
-        wanted = _arguments(stack[0].statement, calls[number].argument)
-        is_acting = stack in acting
-        _sort_sources(lines, stack, wanted, model_calls if is_acting else makers, differentiable)
-        for place in stack:
-            lines.loss += _lines(place, _returned_from_the_model(place))
-            lines.evaluation += _lines(place, evaluations.beside(place))
+    lines.read = [one for s in (*stacks, *backward_stacks) for place in s for one in _extent(place)]
+    # What comes of a call that feeds itself is an input again, and no loss.
+    looped = [call.stack for key, call in calls.items() if flows[key].feedback_lines]
+    unlooped = model_calls - {place.statement for stack in looped for place in stack}
+    for call in (one for one in calls.values() if one.with_grad):
+        before = model_calls if call.stack in looped else unlooped
+        made, computed = _sources(call.stack, _input_of(call), before, differentiable)
+        lines.batch += made
+        lines.loss += computed
+        for place in call.stack:
+            lines.model += place.lines([place.statement])
+            lines.loss += place.lines(_returned_from_the_model(place))
+            lines.evaluation += place.lines(evaluations.beside(place))
+            lines.skips += place.lines(_skips_before(place))
     inputs = set(lines.batch) - set(lines.loss)
     for stack in backward_stacks:
-        lines.loss += _lines(stack[0], [stack[0].statement])
-        # Labels are a part of the batch, but the returns of an episode are one of the loss.
-        targets = LoopLines(loss=lines.loss, batch=lines.loss) if is_reinforcement else lines
-        _sort_sources(targets, stack, stack[0].statement.reads, model_calls, differentiable)
+        made, computed = _sources(stack, stack[0].statement.reads, model_calls, differentiable)
+        lines.batch += made
+        lines.targets += [line for line in made if line not in inputs]
+        lines.loss += computed + stack[0].lines([stack[0].statement])
         for place in stack:
             found = updates.after(place)
-            lines.update += _lines(place, found)
+            lines.update += place.lines(found)
             always = any(one.conditions <= place.statement.conditions for one in found)
             lines.updates_after_each_backward |= always and _share_a_loop(place, found, stack)
     lines.loss = [line for line in lines.loss if line not in inputs]
-    for name in ("read", "model", "batch", "loss", "update", "evaluation"):
-        setattr(lines, name, sorted(set(getattr(lines, name))))
-    return reading
-
-
-def _places(frames: list[SourceFrame]) -> list[ActiveStatement]:
-    """Returns the statements under way, up to the outermost loop.
-
-    A comprehension's frame is the same place as its function's.
-    """
-    stack: list[ActiveStatement] = []
-    for frame in frames:
-        body = body_around(frame.tree, frame.line)
-        statement = body.at(frame.line)
-        if statement is not None and not (stack and stack[-1].statement is statement):
-            stack.append(ActiveStatement(frame.file, body, statement))
-    return stack
+    for own in vars(lines).values():
+        if isinstance(own, list):
+            own[:] = sorted(set(own))
+    return Reading(flows, lines)
 
 
 def _extent(place: ActiveStatement) -> Lines:
@@ -141,19 +105,13 @@ def _extent(place: ActiveStatement) -> Lines:
     return found
 
 
-def _lines(place: ActiveStatement, statements: Iterable[Statement]) -> Lines:
-    return [(place.file, one.first, one.last) for one in statements]
-
-
-def _share_a_loop(
-    place: ActiveStatement, found: list[Statement], stack: list[ActiveStatement]
-) -> bool:
-    """Whether the update is in the backward pass's own loop, so that nothing accumulates."""
+def _share_a_loop(place: ActiveStatement, found: list[Statement], stack: Stack) -> bool:
+    """Returns whether the update is in the backward pass's own loop, so nothing accumulates."""
     inner_loops = any(one.statement.loops for one in stack[: stack.index(place)])
     return not inner_loops and all(set(place.statement.loops) <= set(one.loops) for one in found)
 
 
-def _statements_behind(backward_stacks: list[list[ActiveStatement]]) -> set[Statement]:
+def _statements_behind(backward_stacks: list[Stack]) -> set[Statement]:
     """Returns the statements whose results reach a loss, by way of buffers too."""
     return {
         statement
@@ -164,24 +122,23 @@ def _statements_behind(backward_stacks: list[list[ActiveStatement]]) -> set[Stat
     }
 
 
-def _sort_sources(
-    lines: LoopLines,
-    stack: list[ActiveStatement],
-    wanted: Names,
-    model_calls: set[Statement],
-    differentiable: Names,
-) -> None:
-    """Books the statements behind a value: those after the model as loss, the others as batch."""
+def _sources(
+    stack: Stack, wanted: Names, model_calls: set[Statement], differentiable: Names
+) -> tuple[Lines, Lines]:
+    """Returns the lines behind a value that use no model's output, and those that do."""
+    made: Lines = []
+    computed: Lines = []
     for place, found in slices.sources_on_stack(stack, wanted):
         from_model = set[str]()
         for one in found[::-1]:
             follows_the_model = one in model_calls or overlap(one.reads, from_model)
             if follows_the_model or one.assigns & differentiable:
                 from_model |= one.writes if follows_the_model else one.assigns & differentiable
-                lines.loss += _lines(place, [one] * (one not in model_calls))
+                computed += place.lines([one] * (one not in model_calls))
             else:
                 from_model -= one.assigns
-                lines.batch += _lines(place, [one] * (not _only_counts(one)))
+                made += place.lines([one] * (not _only_counts(one)))
+    return made, computed
 
 
 def _only_counts(statement: Statement) -> bool:
@@ -197,12 +154,31 @@ def _returned_from_the_model(place: ActiveStatement) -> Iterator[Statement]:
     following = slices.derived(after, place.statement.writes)
     for end in following if not place.statement.loops else ():
         if isinstance(end.node, ast.Return):
-            behind = slices.sources(ActiveStatement(place.file, place.body, end), end.reads)[0]
+            behind = slices.sources(dataclasses.replace(place, statement=end), end.reads)[0]
             yield from (one for one in following if one is end or one in behind)
 
 
-def _arguments(statement: Statement, argument: int | str | None) -> Names:
-    """Returns the variables that a statement's calls take: any call may be the model's."""
+def _skips_before(place: ActiveStatement) -> Iterator[Statement]:
+    """Yields each earlier `continue` of its own loops, bare `next`, and `islice` with a start.
+
+    A `continue` doesn't count once the loop has stored its item, as when it gathers batches.
+    """
+    own, statements = place.statement, place.body.statements
+    before = statements[: statements.index(own)]
+    for at, one in enumerate(before):
+        if isinstance(one.node, ast.Continue) and one.loops and one.loops[-1] in own.loops:
+            header, *body = (other for other in before[:at] if one.loops[-1] in other.loops)
+            if not any(user.extends for user in slices.derived(body, header.assigns)):
+                yield one
+        elif isinstance(one.node, ast.Expr) and [*map(callee_of, one.calls[:1])] == ["next"]:
+            yield one
+        elif any(callee_of(call) == "islice" and len(call.args) > 2 for call in one.calls):
+            yield one
+
+
+def _input_of(model_call: ModelCall) -> Names:
+    """Returns the variables in a call's input. Any call in its statement may be the model's."""
+    statement, argument = model_call.stack[0].statement, model_call.argument
     found: list[ast.expr] = []
     for call in statement.calls:
         if isinstance(argument, int):
@@ -210,53 +186,3 @@ def _arguments(statement: Statement, argument: int | str | None) -> Names:
         found += [one.value for one in call.args if isinstance(one, ast.Starred)]
         found += [one.value for one in call.keywords if one.arg in (argument, None)]
     return frozenset().union(*map(names_in, found)) or statement.reads
-
-
-def _flow_of(stack: list[ActiveStatement], argument: int | str | None) -> CallFlow:
-    flow = CallFlow(is_recurrent=_feedback(stack, stack[0].statement.reads) is not None)
-    if found := _feedback(stack, _arguments(stack[0].statement, argument)):
-        place, cycle = found
-        own = frozenset().union(*(one.writes for one in cycle))
-        stepping = [one for one in cycle if one is not place.statement and _calls_out(one, own)]
-        flow.feedback_lines = _lines(place, cycle)
-        flow.environment_lines = _lines(place, stepping)
-        inner = stack[: stack.index(place)]
-        flow.is_optional = any(one.statement.conditions or _returns_early(one) for one in inner)
-        flow.is_optional |= any(place.statement.conditions - one.conditions for one in stepping)
-    return flow
-
-
-def _returns_early(place: ActiveStatement) -> bool:
-    before = place.body.statements[: place.body.statements.index(place.statement)]
-    return any(isinstance(one.node, ast.Return) for one in before)
-
-
-def _feedback(
-    stack: list[ActiveStatement], wanted: Names
-) -> tuple[ActiveStatement, list[Statement]] | None:
-    """Returns the statements that turn a call's result into `wanted`, in its nearest loop."""
-    for depth, place in enumerate(stack):
-        if depth:
-            wanted = slices.passed_by(place, stack[depth - 1].body, wanted)
-        call = place.statement
-        if call.loops:
-            behind = slices.sources(place, wanted, call.loops[-1])[0]
-            if call not in behind:
-                return None
-            between = behind[: behind.index(call)][::-1]
-            return place, [call, *slices.derived(between, call.writes)]
-        wanted = slices.sources(place, wanted)[1]
-    return None
-
-
-def _calls_out(statement: Statement, own: Names) -> bool:
-    """Whether it hands one of the cycle's values to code that is no tensor arithmetic."""
-    for call in statement.calls if statement.assigns else ():
-        root = (path_of(call.func) or "").partition(".")[0]
-        is_a_class = (callee_of(call) or "")[:1].isupper()
-        is_own_method = isinstance(call.func, ast.Attribute) and overlap(names_in(call.func), own)
-        if root and root not in (*_ARITHMETIC, *_CONVERSIONS) and not (is_a_class or is_own_method):
-            given = [*call.args, *(keyword.value for keyword in call.keywords)]
-            if any(overlap(names_in(one), own) for one in given):
-                return True
-    return False

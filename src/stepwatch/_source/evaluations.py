@@ -15,11 +15,11 @@ def beside(step: ActiveStatement) -> list[Statement]:
 
     What uses their results is included, since that is where the host waits for them.
     """
-    own, tree = step.statement, trees.tree_of(step.file)
+    own = step.statement
     state = own.assigns & own.reads
-    if not (tree and state and own.loops):
+    if not (state and own.loops):
         return []
-    functions = {body.name: body.scope for body in functions_in(tree)}
+    functions = {body.name: body.scope for body in functions_in(step.tree)}
     in_step = _reached(own, functions)
     occasional = [
         one

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from stepwatch._source import trees
 from stepwatch._source.statements import (
     Body,
     Names,
@@ -17,14 +16,37 @@ from stepwatch._source.statements import (
     overlap,
 )
 
+Lines = list[tuple[str, int, int]]  # a file, and a first and a last line
+
 
 @dataclass(frozen=True)
 class ActiveStatement:
     """A statement that is under way, in one frame of a stack."""
 
     file: str
+    tree: ast.Module
     body: Body
     statement: Statement
+
+    def lines(self, statements: Iterable[Statement]) -> Lines:
+        """Returns where some statements of the same file are."""
+        return [(self.file, one.first, one.last) for one in statements]
+
+
+Stack = list[ActiveStatement]  # innermost first
+
+
+def stack_at(frames: Sequence[tuple[str, int, ast.Module | None]]) -> Stack:
+    """Returns the statements under way in some frames, each a file, a line and the file's tree.
+
+    A comprehension's frame is the same place as its function's.
+    """
+    stack: Stack = []
+    for file, line, tree in frames:
+        if tree and (statement := (body := body_around(tree, line)).at(line)):
+            if not (stack and stack[-1].statement is statement):
+                stack.append(ActiveStatement(file, tree, body, statement))
+    return stack
 
 
 def sources(
@@ -95,7 +117,7 @@ def passed_by(caller: ActiveStatement, callee: Body, open_names: Names) -> Names
 def sources_on_stack(
     stack: Sequence[ActiveStatement], wanted: Names, *, side_effects: bool = False
 ) -> Iterator[tuple[ActiveStatement, list[Statement]]]:
-    """Follows a value back through the callers, innermost first."""
+    """Yields each frame, innermost first, with its statements that make `wanted`."""
     for depth, place in enumerate(stack):
         if depth:
             wanted = passed_by(place, stack[depth - 1].body, wanted)
@@ -103,12 +125,12 @@ def sources_on_stack(
         yield place, found
 
 
-def lines_behind(file: str, line: int, variables: set[str]) -> set[range]:
-    """Returns those before `line` in its function that write to them, or to what those read."""
-    tree, wanted, found = trees.tree_of(file), set(variables), set[range]()
-    earlier = body_around(tree, line).statements if tree else []
+def lines_behind(tree: ast.Module, line: int, variables: set[str]) -> set[tuple[int, int]]:
+    """Returns the first and last line of each statement that made the variables before `line`."""
+    wanted, found = set(variables), set[tuple[int, int]]()
+    earlier = body_around(tree, line).statements
     for statement in reversed([one for one in earlier if one.last < line]):
         if overlap(statement.writes | statement.touches, wanted):
-            found.add(range(statement.first, statement.last + 1))
+            found.add((statement.first, statement.last))
             wanted |= statement.reads
     return found

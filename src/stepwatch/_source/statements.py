@@ -13,7 +13,7 @@ Names = frozenset[str]  # such as "batch" or "self.state"
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.While)
-_COLLECTS = ("append", "extend", "insert", "appendleft")
+_STORES = ("append", "extend", "insert", "appendleft", "fill_", "copy_")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,7 @@ class Body:
     parameters: list[str]
 
     def at(self, line: int) -> Statement | None:
+        """Returns the innermost statement that holds a line."""
         return next((one for one in self.statements[::-1] if one.first <= line <= one.last), None)
 
     @property
@@ -60,6 +61,7 @@ class Body:
 
 
 def body_around(tree: ast.Module, line: int) -> Body:
+    """Returns the innermost function that holds a line, or else the module."""
     around = trees.statements_around(tree, line)
     functions = [one for one in around if isinstance(one, (ast.FunctionDef, ast.AsyncFunctionDef))]
     return body_of(functions[-1] if functions else tree)
@@ -110,7 +112,7 @@ def _statement(node: ast.stmt, parents: tuple[ast.stmt, ...]) -> Statement:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         method = node.value.func
         if isinstance(method, ast.Attribute) and (owner := path_of(method.value)):
-            (extends if method.attr in _COLLECTS else touches).add(owner)
+            (extends if method.attr in _STORES else touches).add(owner)
     ends = (getattr(one, "end_lineno", None) or node.lineno for one in inner)
     last = max(ends, default=node.lineno) if trees.children_of(node) else node.end_lineno
     return Statement(

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import gc
 import linecache
 import re
+import warnings
 
 _LONGEST_FILE = 20_000  # lines
-_ESCAPE = re.compile(r"\\.")
+_NAME = "<stepwatch's copy>"
+_SILENCE = ("ignore", None, Warning, re.compile(_NAME), 0)
 
 Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -17,21 +20,30 @@ Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 @functools.lru_cache(64)
 def tree_of(file: str) -> ast.Module | None:
     """Returns the file's tree, or None if it can't be read. A notebook's cell counts as a file."""
-    return parse([line.rstrip("\n") for line in linecache.getlines(file)], file)
+    return parse("".join(linecache.getlines(file)))
 
 
-def parse(lines: list[str], file: str) -> ast.Module | None:
-    if not 0 < len(lines) <= _LONGEST_FILE:
+@functools.lru_cache(64)
+def parse(text: str) -> ast.Module | None:
+    """Returns the tree of some source, or None if that is empty, invalid or very long.
+
+    It gives no warning, whatever the source holds.
+    """
+    if not text or text.count("\n") > _LONGEST_FILE:
         return None
+    # `catch_warnings` would silence other threads too, and make the job repeat its own warnings.
+    filters: list[object] = warnings.filters  # type: ignore[assignment]
     # So many new objects would bring on a full collection, which takes longer than the parse.
     was_collecting = gc.isenabled()
     try:
         gc.disable()
-        # An invalid escape in a string would make the parser warn on the job's standard error.
-        return ast.parse(_ESCAPE.sub("__", "\n".join(lines)), file)
+        filters.insert(0, _SILENCE)
+        return ast.parse(text, _NAME)
     except (SyntaxError, ValueError, RecursionError):
         return None
     finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(_SILENCE)
         if was_collecting:
             gc.enable()
 
@@ -61,12 +73,9 @@ def holds(statement: ast.stmt, line: int) -> bool:
     return statement.lineno <= line <= (statement.end_lineno or statement.lineno)
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(64)
 def first_mentions(file: str) -> dict[str, int]:
-    """Returns the first line that has each variable, attribute, keyword or string.
-
-    A keyword that is set to False doesn't count.
-    """
+    """Returns the first line of each variable, attribute, string and keyword that isn't False."""
     found: dict[str, int] = {}
     for node in ast.walk(tree) if (tree := tree_of(file)) else ():
         if isinstance(node, ast.keyword):

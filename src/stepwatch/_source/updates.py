@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 
-from stepwatch._source import trees
 from stepwatch._source.slices import ActiveStatement
 from stepwatch._source.statements import Statement, callee_of, functions_in, overlap, path_of
 
@@ -15,7 +14,7 @@ def after(place: ActiveStatement) -> list[Statement]:
     statements, backward = place.body.statements, place.statement
     later = statements[statements.index(backward) + 1 :]
     later = [one for one in later if set(backward.loops[:1]) <= set(one.loops)]
-    helpers = _functions_that_update(place.file)
+    helpers = _functions_that_update(place.tree)
     found = _updates_among(later, set(backward.writes) if _returns_gradients(backward) else set())
     found += [one for one in later if any(callee_of(call) in helpers for call in one.calls)]
     around = {loop for one in found for loop in one.loops} - set(backward.loops)
@@ -46,12 +45,11 @@ def _changed_in_place(statement: Statement) -> str | None:
     if isinstance(statement.node, ast.AugAssign):
         return path_of(statement.node.target)
     if any((callee_of(call) or "").endswith("_") for call in statement.calls[:1]):
-        return min(statement.touches - {"torch.nn.utils", "nn.utils"}, default=None)
+        changed = statement.touches | statement.extends
+        return min(changed - {"torch.nn.utils", "nn.utils"}, default=None)
     return min((name for name in statement.assigns if name.endswith(".data")), default=None)
 
 
 @functools.lru_cache(64)
-def _functions_that_update(file: str) -> set[str]:
-    tree = trees.tree_of(file)
-    bodies = functions_in(tree) if tree else []
-    return {body.name for body in bodies if _updates_among(body.statements, set())}
+def _functions_that_update(tree: ast.Module) -> set[str]:
+    return {body.name for body in functions_in(tree) if _updates_among(body.statements, set())}

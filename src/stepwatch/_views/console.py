@@ -20,6 +20,7 @@ _COLOURS = {
     phases.DATA: "yellow",
     phases.TRANSFER: "yellow",
     phases.ROLLOUT: "green",
+    phases.GENERATE: "green",
     phases.VALIDATION: "magenta",
     phases.CHECKPOINT: "magenta",
     phases.COMPILE: "cyan",

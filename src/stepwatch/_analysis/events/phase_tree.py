@@ -19,7 +19,10 @@ from stepwatch._runfile.records import UNRECORDED
 
 Stack = tuple[Name, ...]  # the open phases, outermost first
 
-UNUSED_DATA: Name = (phases.DATA, "unused")  # a wait for batches that no model gets; no phase
+# Waits for batches that no model gets. They are no phases, and so in no path.
+UNUSED_DATA: Name = (phases.DATA, "unused")  # a whole pass
+SKIPPED_DATA: Name = (phases.DATA, "skipped")  # some batches of a pass that is learnt from
+NO_PHASES = (UNUSED_DATA, SKIPPED_DATA)
 _UNRECORDED: Stack = ((phases.UNRECORDED, ""),)
 
 
@@ -95,6 +98,6 @@ def _path_of(stack: Stack) -> Path:
         if kind == AUTOMATIC and text in (phases.FORWARD, phases.COMPUTE):
             text = phases.POLICY if path == [phases.ROLLOUT] else text
         # A phase that is marked both by hand and by an adapter is one phase.
-        if not (is_a_shell or (text, kind) == UNUSED_DATA) and path[-1:] != [text]:
+        if not (is_a_shell or (text, kind) in NO_PHASES) and path[-1:] != [text]:
             path.append(text)
     return tuple(path)

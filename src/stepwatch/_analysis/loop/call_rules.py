@@ -1,6 +1,7 @@
-"""What a model call is for: learning, a rollout or validation. The first rule to tell counts.
+"""What a model call is for: learning, a rollout, generation or validation.
 
-Calls are grouped by their site and modes, and the rules go by the facts of a group.
+Calls are grouped by their site and modes. Each rule takes the facts of a group, and returns a label
+or None. The first label counts.
 """
 
 from __future__ import annotations
@@ -19,12 +20,14 @@ from stepwatch._analysis.events.positions import (
     numbered,
 )
 from stepwatch._analysis.events.tables import Events, ModelCalls
+from stepwatch._analysis.loop import environments
 from stepwatch._analysis.loop.rules import Label, Purpose, first_label
 from stepwatch._runfile.columns import Flags, Ints
 from stepwatch._runfile.notes import CallSite
 
 _ACTING_INPUT = 0.25  # a policy acts on a few states at a time, and learns from many
 _FEWEST_ACTIONS = 8  # fewer calls before training may be a check of the model's shapes
+_PART_OF_THE_STEP = Label(Purpose.TRAINING, "Nothing sets it apart from the step.")
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,13 @@ class CallGroup:
     leads_to_environment: bool  # an environment is mostly stepped before the next backward pass
     precedes_training: bool
     only_precedes_training: bool
-    follows_training: bool
+    is_between_steps: bool  # one of its calls has learning both before and after it
     input_ratio: float | None  # its input's samples over those of the calls that learn
     job_has_loader: bool
 
     @property
     def acts(self) -> bool:
-        has_environment = self.site.environment_lines and not self.site.has_tokens
-        return self.leads_to_environment or bool(has_environment)
+        return self.leads_to_environment or bool(environments.lines_of(self.site))
 
     @property
     def place(self) -> str:
@@ -63,10 +65,8 @@ def grouped(calls: ModelCalls) -> tuple[Ints, Ints]:
     return numbered(key + 2 * calls.in_train_mode + calls.with_grad)
 
 
-def call_groups(
-    events: Events, sites: Mapping[int, CallSite], is_first: bool, is_last: bool
-) -> list[CallGroup]:
-    """The events may be a piece of a run."""
+def call_groups(events: Events, sites: Mapping[int, CallSite], is_first: bool) -> list[CallGroup]:
+    """Returns the facts of each group. `is_first` says that no learning came before the events."""
     calls, learning = events.calls, events.learning
     keys, group_of = grouped(calls)
     updates = _updates_of_the_busiest_optimizer(events)
@@ -76,6 +76,7 @@ def call_groups(
     next_learning = next_after(learning, calls.at)
     to_backward = next_learning < next_after(calls.at[~calls.is_loss], calls.at)
     to_environment = next_after(events.environment_steps.at, calls.at) < next_learning
+    is_between_steps = (calls.at < learning[-1]) & ((calls.at > learning[0]) | (not is_first))
     learnt_sizes = calls.samples[calls.with_grad & to_backward & (calls.samples > 0)]
 
     def same_model(own: Flags, others: Flags) -> bool:
@@ -100,7 +101,7 @@ def call_groups(
             leads_to_environment=bool(to_environment[own].mean() > 0.5),
             precedes_training=is_first and bool(group.at[0] < learning[0]),
             only_precedes_training=is_first and bool(group.at[-1] < learning[0]),
-            follows_training=is_last and bool(group.at[-1] > learning[-1]),
+            is_between_steps=bool(is_between_steps[own].any()),
             input_ratio=float(group.samples.max() / learnt_sizes.max()) if is_sized else None,
             job_has_loader=len(fetched) > 0,
         )
@@ -119,12 +120,14 @@ def _updates_of_the_busiest_optimizer(events: Events) -> Ints:
 
 
 def acts_in_an_environment(group: CallGroup) -> Label | None:
+    """Labels a call that an environment's step follows, as the records or the source show."""
     if group.leads_to_environment or (group.acts and group.site.is_learnt_from):
         return Label(Purpose.ROLLOUT, f"The model call{group.place} acts in an environment.")
     return None
 
 
 def learns(group: CallGroup) -> Label | None:
+    """Labels every call with gradients on: training, unless it only forgot to turn them off."""
     is_switched_off = group.model_learns_in_train_mode and not group.in_train_mode
     is_idle = not (group.leads_to_backward or group.on_a_fetched_batch or group.site.is_learnt_from)
     if group.with_grad and is_switched_off and is_idle:
@@ -133,29 +136,38 @@ def learns(group: CallGroup) -> Label | None:
     return Label(Purpose.TRAINING, "Gradients are on.") if group.with_grad else None
 
 
-def generates(group: CallGroup) -> Label | None:
-    """Its output comes back as its input, as in sampling text or denoising."""
-    if not group.site.feedback_lines or group.acts:
+def feeds_on_its_output(group: CallGroup) -> Label | None:
+    """Labels a sampler, a solver or an unrolled forecast. Only text can be a rollout here."""
+    site, call = group.site, f"The model call{group.place}"
+    if not site.feedback_lines or group.acts:
         return None
-    if group.site.is_learnt_from or (group.in_most_updates and group.on_a_fetched_batch):
-        return Label(Purpose.ROLLOUT, f"The model call{group.place} generates what is learnt from.")
-    return Label(Purpose.VALIDATION, f"The model call{group.place} generates what no loss uses.")
+    is_for_each_batch = group.in_most_updates and group.on_a_fetched_batch
+    if site.has_tokens and (site.is_learnt_from or is_for_each_batch):
+        return Label(Purpose.ROLLOUT, f"{call} generates what is learnt from.")
+    if site.is_learnt_from or (group.in_most_updates and not site.has_tokens):
+        return None
+    if group.is_between_steps:
+        return Label(Purpose.VALIDATION, f"{call} feeds on its output between steps, for no loss.")
+    return Label(Purpose.GENERATION, f"{call} feeds on its output, outside the training.")
 
 
 def acts_before_it_learns(group: CallGroup) -> Label | None:
-    """For a policy whose way to the loss the source doesn't show."""
-    has_small_input = group.input_ratio is not None and group.input_ratio <= _ACTING_INPUT
+    """Labels a policy whose way to the loss the source doesn't show."""
     recurs = group.bursts > 1 or group.calls >= _FEWEST_ACTIONS
     comes_first = (group.precedes_training and recurs) or group.in_most_updates
-    is_a_final_test = group.follows_training and not group.in_train_mode
-    looks_like_a_policy = group.acts or (has_small_input and not is_a_final_test)
-    if looks_like_a_policy and comes_first and not group.job_has_loader:
-        why = f"The model call{group.place} runs on a few inputs at a time before each learning."
+    if not comes_first or group.job_has_loader:
+        return None
+    if group.acts:
+        why = f"The model call{group.place} acts in an environment before each learning."
         return Label(Purpose.ROLLOUT, why)
-    return None
+    # With no environment in sight, it is no rollout. Neither does anything show validation.
+    has_small_input = group.input_ratio is not None and group.input_ratio <= _ACTING_INPUT
+    may_act = has_small_input and (group.in_train_mode or group.site.is_learnt_from)
+    return _PART_OF_THE_STEP if may_act else None
 
 
 def runs_in_eval_mode(group: CallGroup) -> Label | None:
+    """Labels the learning model in eval mode as validation, unless it runs so on each batch."""
     is_switched_off = group.model_learns_in_train_mode and not group.in_train_mode
     if is_switched_off and not (group.on_a_fetched_batch and group.in_most_updates):
         why = f"The model call{group.place} runs in eval mode with gradients off."
@@ -164,7 +176,7 @@ def runs_in_eval_mode(group: CallGroup) -> Label | None:
 
 
 def runs_now_and_then(group: CallGroup) -> Label | None:
-    """A teacher or a target network also runs with gradients off, but in every step."""
+    """Labels an occasional call as validation. A teacher or a target network runs in each step."""
     if group.in_train_mode:
         may_act = group.precedes_training and group.input_ratio is None
         validates = group.model_learns and not may_act
@@ -179,15 +191,15 @@ def runs_now_and_then(group: CallGroup) -> Label | None:
 RULES = (
     acts_in_an_environment,
     learns,
-    generates,
+    feeds_on_its_output,
     acts_before_it_learns,
     runs_in_eval_mode,
     runs_now_and_then,
 )
-_PART_OF_THE_STEP = Label(Purpose.TRAINING, "Nothing sets it apart from the step.")
 
 
 def labels_of(groups: list[CallGroup]) -> list[Label]:
+    """Returns each group's label."""
     labels = [first_label(RULES, group) or _PART_OF_THE_STEP for group in groups]
     acting = [
         g for g, label in zip(groups, labels, strict=True) if label.purpose is Purpose.ROLLOUT
@@ -196,7 +208,7 @@ def labels_of(groups: list[CallGroup]) -> list[Label]:
 
 
 def _beside_rollouts(group: CallGroup, acting: list[CallGroup]) -> Label | None:
-    """Where there are rollouts, test episodes look like them, and a last value estimate doesn't."""
+    """Corrects two labels in a job with rollouts: test episodes, and a last value estimate."""
     if not acting:
         return None
     is_outdone = any(one.site.is_learnt_from or one.bursts > 4 * group.bursts for one in acting)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stepwatch._analysis.events.notes import call_sites_of
+from stepwatch._analysis.events.phase_tree import UNUSED_DATA
 from stepwatch._analysis.events.positions import (
     distinct,
     first_of_each,
@@ -28,17 +29,19 @@ from stepwatch._analysis.loop import (
     call_rules,
     pass_rules,
     sizes,
+    skipped,
     step_rules,
     stretches,
     updates,
 )
 from stepwatch._analysis.loop.line_roles import LineRoles
 from stepwatch._analysis.loop.rules import INFERRED, MARKS, TRAINER, Label, Purpose, Reason
+from stepwatch._analysis.loop.skipped import Skipped
 from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.columns import Flags, Ints
 from stepwatch._runfile.format import AUTOMATIC
-from stepwatch._runfile.notes import CallSite, LoopSource
+from stepwatch._runfile.notes import CallSite, LoopSource, Stopped
 from stepwatch._runfile.reader import ProcessFile
 
 
@@ -50,6 +53,7 @@ class Known:
     learners: Mapping[int, int] = field(default_factory=dict)  # when each first learnt
     basis: Mapping[str, Reason] = field(default_factory=dict)
     loaders: frozenset[int] = frozenset()  # the numbers of those that it trains on
+    skipped: Skipped = field(default_factory=Skipped)
     in_loop: bool = False
 
 
@@ -63,16 +67,18 @@ class LoopFinder:
         self._sites = call_sites_of(file)
         self._source = file.note(LoopSource)
         self._basis, self._labels = dict(known.basis), dict(known.call_labels)
-        self._acting = ModelCalls.empty()
+        self._acting, self._skipped = ModelCalls.empty(), known.skipped
 
         self._book_dispatch()
         self.events = events = self._book_other_work()
         self.steps = self._find_steps()
+        self._stopped_at = self._where_it_was_stopped() if file.has(Stopped) else timeline.last
+        self.steps = self.steps.replace(end=np.minimum(self.steps.end, self._stopped_at))
         learners = updates.learners_of(events)
         earlier = {one for one, time in known.learners.items() if time < timeline.host_time[0]}
         self.opens_training = self._find_trainings(updates.takeovers(learners, earlier))
-        turns = learners[first_of_each(learners.optimizer)][::-1]  # so that the earliest counts
-        began = zip(turns.optimizer.tolist(), timeline.host_time[turns.at].tolist(), strict=True)
+        firsts = learners[first_of_each(learners.optimizer)][::-1]  # so that the earliest counts
+        began = zip(firsts.optimizer.tolist(), timeline.host_time[firsts.at].tolist(), strict=True)
         self._start_with_rollouts()
         self.tokens = self._count_inputs()
         self._marked = updates.marked_by_hand(timeline)
@@ -81,10 +87,12 @@ class LoopFinder:
         self.bounds = self._book_outside()
         self.line_roles = self._line_roles()
         self.known = Known(
-            call_labels=self._labels,
+            # What follows the training so far is validation as soon as more training follows it.
+            call_labels={k: v for k, v in self._labels.items() if v.purpose != Purpose.GENERATION},
             learners={**dict(began), **known.learners},
             basis=self._basis,
             loaders=known.loaders | set(() if self.is_declared else events.openings.value.tolist()),
+            skipped=self._skipped,
             in_loop=self.bounds is not None,
         )
 
@@ -97,14 +105,15 @@ class LoopFinder:
         stretches.book_dispatch(timeline, *map(timeline.positions_of, kinds))
 
     def _book_other_work(self) -> Events:
-        """Books validation and rollouts, and returns the events of training alone."""
+        """Books all that is no part of a step, and returns the events of training alone."""
         timeline = self._timeline
         events = stretches.without_idle_gradients(events_of(timeline, self._sites))
         by_trainer = bool((events.declared.step_batches.by == BY_TRAINER).any())
         self._note_marked_phases()
         if not len(events.learning):
             return events
-        acting, validating = self._label_calls(events, by_trainer)
+        purposes = self._label_calls(events, by_trainer)
+        acting, validating = (purposes == one.value for one in (Purpose.ROLLOUT, Purpose.VALIDATION))
         training, relabellings = events, timeline.relabellings
         if not by_trainer:
             labels = pass_rules.labels_of(events, events.calls.at[validating], self._has_ended)
@@ -114,7 +123,8 @@ class LoopFinder:
                 return events.of_passes(np.array(numbers, np.int64))
 
             training = passes(Purpose.TRAINING)
-            stretches.book_unused_passes(timeline, passes(Purpose.UNUSED))
+            unused = passes(Purpose.UNUSED)
+            stretches.book_waits(timeline, merge(unused.openings.at, unused.fetches.at), UNUSED_DATA)
             stretches.book_validation(
                 timeline, training, passes(Purpose.VALIDATION), validating, acting
             )
@@ -124,11 +134,17 @@ class LoopFinder:
         is_validation = timeline.tree.inside(phases.VALIDATION)[timeline.node[events.calls.at]]
         self._acting = events.calls[acting & ~is_validation]
         stretches.book_rollouts(timeline, training, acting & ~is_validation)
+        generating = (purposes == Purpose.GENERATION.value) & ~is_validation
+        stretches.book_generation(timeline, training, generating)
         if len(events.environment_steps):
             self._explain(phases.ROLLOUT, "An environment is stepped between the updates.")
         if timeline.relabellings > relabellings:
             events = stretches.without_idle_gradients(events_of(timeline, self._sites))
-        return events.of_passes(training.batches.pass_number)
+        events = events.of_passes(training.batches.pass_number)
+        if not len(events.declared.step_batches):
+            skips = bool(self._source.skips)
+            events, self._skipped = skipped.book(timeline, events, self._skipped, skips)
+        return events
 
     def _note_marked_phases(self) -> None:
         timeline = self._timeline
@@ -140,13 +156,11 @@ class LoopFinder:
                 elif name in (phases.VALIDATION, phases.ROLLOUT):
                     self._basis[name] = Reason(MARKS, f"The script marks its {name}.")
 
-    def _label_calls(self, events: Events, by_trainer: bool) -> tuple[Flags, Flags]:
-        """Returns which calls belong to a rollout, and which to validation."""
+    def _label_calls(self, events: Events, by_trainer: bool) -> Ints:
+        """Returns the value of each model call's `Purpose`."""
         keys, group_of = call_rules.grouped(events.calls)
         if not self._labels.keys() >= set(keys.tolist()):
-            groups = call_rules.call_groups(
-                events, self._sites, not self._before.in_loop, self._has_ended
-            )
+            groups = call_rules.call_groups(events, self._sites, not self._before.in_loop)
             for group, label in zip(groups, call_rules.labels_of(groups), strict=True):
                 self._labels.setdefault(group.key, label)
         purposes = []
@@ -156,8 +170,7 @@ class LoopFinder:
             ):
                 self._explain(label.purpose.name.lower(), label.why)
             purposes.append(label.purpose.value)
-        purpose = np.array(purposes, np.int64)[group_of]
-        return purpose == Purpose.ROLLOUT.value, purpose == Purpose.VALIDATION.value
+        return np.array(purposes, np.int64)[group_of]
 
     def _explain(self, what: str, why: str) -> None:
         self._basis.setdefault(what, Reason(INFERRED, why))
@@ -168,6 +181,12 @@ class LoopFinder:
                 steps, self._basis["steps"] = found
                 return steps
         return StepBounds.empty()
+
+    def _where_it_was_stopped(self) -> int:
+        """Returns where `--max-steps` paused the thread after its last step, to count the steps."""
+        timeline = self._timeline
+        pauses = timeline.stretches(timeline.tree.holding((phases.PAUSED, AUTOMATIC)))[0][-1:]
+        return int(pauses[pauses > self.steps.start.max(initial=0)].min(initial=timeline.last))
 
     def _find_trainings(self, takeovers: list[tuple[int, int]]) -> Flags:
         """Returns which steps are the first of a further training."""
@@ -187,7 +206,7 @@ class LoopFinder:
         return opens
 
     def _start_with_rollouts(self) -> None:
-        """A step starts with the rollout before it, as it does with the wait for its batch."""
+        """Moves each step's start back to that of the rollout before it."""
         steps, timeline = self.steps, self._timeline
         starts, ends = timeline.stretches(timeline.tree.booked_to(phases.ROLLOUT))
         if not len(starts):
@@ -238,6 +257,7 @@ class LoopFinder:
         start = 0 if self._before.in_loop else start
         # Whatever a job that hasn't ended was doing last, it wasn't shutting down.
         end = int(ends[-1]) if self._has_ended or not len(steps) else timeline.last
+        end = min(end, self._stopped_at)
         firsts = np.flatnonzero(self.opens_training)
         setups = np.maximum(steps.end[firsts - 1], last_before(closings, steps.start[firsts] + 1))
         starts, ends = np.append(0, setups), np.append(start, steps.start[firsts])

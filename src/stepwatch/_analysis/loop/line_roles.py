@@ -8,6 +8,7 @@ from stepwatch._analysis.events.notes import Frame, SampledStack
 from stepwatch._analysis.events.positions import covering, last_before, next_after
 from stepwatch._analysis.events.tables import Events
 from stepwatch._analysis.events.timeline import Timeline
+from stepwatch._analysis.loop import environments
 from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Ints
@@ -31,25 +32,24 @@ class LineRoles(LoopSource):
 
     feedback: Lines = ()
     environment: Lines = ()
-    has_unread_environment: bool = False  # a policy acts, and the source doesn't show on what
 
     @classmethod
     def of_loop(
         cls, source: LoopSource, acting: list[CallSite], *, times_data: bool, times_updates: bool
     ) -> LineRoles:
-        feedback = [line for site in acting for line in site.feedback_lines]
-        policies = [site for site in acting if not site.has_tokens]
+        """Returns the roles, given the sites of the calls that make rollouts."""
+        environment = [line for site in acting for line in environments.lines_of(site)]
         return cls(
             read=source.read,
             model=source.model,
             batch=() if times_data else source.batch,
-            loss=source.loss,
+            # Labels are a part of the batch, but the returns of an episode are one of the loss.
+            loss=[*source.loss, *(source.targets if environment else ())],
             update=() if times_updates else source.update,
             evaluation=source.evaluation,
             updates_after_each_backward=source.updates_after_each_backward,
-            feedback=feedback,
-            environment=[line for site in policies for line in site.environment_lines],
-            has_unread_environment=bool(acting and policies == acting and not feedback),
+            feedback=[line for site in acting for line in site.feedback_lines],
+            environment=environment,
         )
 
     def likely(self, timeline: Timeline, events: Events, steps: StepBounds) -> Ints:
@@ -65,9 +65,7 @@ class LineRoles(LoopSource):
             likely[covering(np.minimum(first_call, backwards), backwards, timeline.last)] = LOSS
         if self.update:
             likely[backwards[backwards < timeline.last]] = UPDATE
-        is_environment = self.has_unread_environment and not len(events.environment_steps)
-        in_rollout = timeline.is_in(timeline.tree.inside(phases.ROLLOUT))
-        likely[in_rollout] = ENVIRONMENT if is_environment else ROLLOUT
+        likely[timeline.is_in(timeline.tree.inside(phases.ROLLOUT))] = ROLLOUT
         return likely
 
     def of_sample(self, stack: SampledStack, likely: int) -> int:
@@ -77,7 +75,7 @@ class LineRoles(LoopSource):
             return likely
         if any(one.is_in(self.environment) for one in stack.frames):
             return ENVIRONMENT
-        if likely in (ROLLOUT, ENVIRONMENT):
+        if likely == ROLLOUT:
             return likely
         return self._of_frame(frame, stack, likely)
 

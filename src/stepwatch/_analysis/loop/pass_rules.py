@@ -1,4 +1,7 @@
-"""What a pass over a loader is for. The first rule that tells, counts."""
+"""What a pass over a loader is for.
+
+Each rule takes the facts of a pass, and returns a label or None. The first label counts.
+"""
 
 from __future__ import annotations
 
@@ -98,7 +101,10 @@ def labels_of(events: Events, validation_calls: Ints, has_ended: bool) -> dict[i
 
 
 def _is_summed(events: Events, of_batch: Ints, ran_out: Flags) -> Flags:
-    """Counts the backward passes whose last model call was on one of the pass's batches."""
+    """Returns whether each pass has batches on which a backward pass's last model call ran.
+
+    One such batch is enough once the pass has run out, and it takes two before that.
+    """
     at = events.batches.at
     call = last_before(events.calls.at[~events.calls.is_loss], events.learning)
     batch = count_before(at, call) - 1
@@ -108,7 +114,10 @@ def _is_summed(events: Events, of_batch: Ints, ran_out: Flags) -> Flags:
 
 
 def _encloses_training(events: Events, of_batch: Ints, count: Ints) -> Flags:
-    """As when validation stands at the top of a step's body, and hides that step's batch."""
+    """Returns whether, in each pass, most batches are learnt from only after another whole pass.
+
+    That is so when validation comes first in a step's body.
+    """
     if not len(events.exhaustions):
         return np.zeros(len(count), bool)
     order = np.argsort(of_batch, kind="stable")
@@ -122,7 +131,10 @@ def _encloses_training(events: Events, of_batch: Ints, count: Ints) -> Flags:
 
 
 def _is_secondary(events: Events, numbers: Ints, of_batch: Ints, learnt: Flags) -> Flags:
-    """Compares loaders by the steps that they feed. A loader's peeks count as a loader apart."""
+    """Returns whether each pass shares its steps with a loader that feeds over twice as many.
+
+    The passes of a loader that feed one step each, such as peeks, count as a loader of their own.
+    """
     if len(numbers) == 1:
         return np.zeros(1, bool)
     step = count_before(events.learning, events.batches.at)

@@ -15,6 +15,7 @@ TRAINER, MARKS, INFERRED = "trainer", "marks", "inferred"
 class Purpose(enum.Enum):
     TRAINING = enum.auto()
     ROLLOUT = enum.auto()
+    GENERATION = enum.auto()  # that nothing learns from, before or after the training
     VALIDATION = enum.auto()
     UNUSED = enum.auto()
 
@@ -34,4 +35,5 @@ class Reason:
 
 
 def first_label(rules: Sequence[Callable[[T], Label | None]], subject: T) -> Label | None:
+    """Returns the label of the first rule that can tell."""
     return next((label for rule in rules if (label := rule(subject))), None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stepwatch._analysis.events.positions import among, count_before, first_of_each, next_after
 from stepwatch._analysis.events.tables import UNKNOWN, Counts, Events, ModelCalls
+from stepwatch._analysis.loop import environments
 from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile.columns import Ints, constant, sums
 from stepwatch._runfile.notes import CallSite
@@ -23,7 +24,7 @@ def per_step(steps: StepBounds, at: Ints, counts: Ints) -> Ints:
 
 
 def fed_to_sessions(steps: StepBounds, events: Events) -> Ints:
-    """What was fed up to a step's first update: further optimizers see the same samples."""
+    """Returns the samples fed to each step up to its first update. Later ones are the same."""
     feeds = events.feeds
     row = count_before(steps.end, feeds.at)
     first_update = next_after(events.updates.at, np.append(-1, steps.end))
@@ -45,17 +46,16 @@ def input_calls(
     counts = (row >= 0) & (calls.at < np.append(next_after(events.learning, steps.start), 0)[row])
     calls, row = calls[counts], row[counts]
     first = first_of_each(row)
-    repeats = [n for n, site in sites.items() if site.is_recurrent and not site.environment_lines]
+    repeats = [n for n, one in sites.items() if one.is_recurrent and not environments.lines_of(one)]
     is_like_first = calls.site == calls.site[first][np.cumsum(first) - 1]
     return calls[first | (is_like_first & ~among(calls.site, np.array(repeats, int)))]
 
 
 def environment_steps(events: Events, acting: ModelCalls, sites: Mapping[int, CallSite]) -> Counts:
-    """As the environments counted them, or else one for each state that the policy acted on."""
+    """Returns the steps that environments counted, or one for each state that a policy acted on."""
     if len(events.environment_steps) or not len(acting):
         return events.environment_steps
     busiest = int(np.bincount(acting.site).argmax())
     site, acting = sites.get(busiest, CallSite()), acting[acting.site == busiest]
-    generates = site.has_tokens or (site.feedback_lines and not site.environment_lines)
-    is_unknown = site.is_optional or generates
+    is_unknown = site.is_optional or not environments.lines_of(site)
     return Counts(acting.at, np.full(len(acting), UNKNOWN) if is_unknown else acting.samples)

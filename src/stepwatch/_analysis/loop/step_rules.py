@@ -1,4 +1,7 @@
-"""Where steps start and end. The first rule that finds any, counts."""
+"""Where steps start and end: the one definition of a step.
+
+Each rule returns the steps with the reason for them, or None. The first that finds any counts.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepwatch._analysis.events.phase_tree import SKIPPED_DATA
 from stepwatch._analysis.events.positions import (
     NEVER,
     among,
@@ -48,7 +52,7 @@ Found = tuple[StepBounds, Reason] | None
 
 
 def are_declared(timeline: Timeline, events: Events, has_ended: bool) -> Found:
-    """By a trainer, or else by the user's marks."""
+    """Finds the steps that a trainer declares, or else those that the user marks."""
     said = events.declared
     if not len(said.step_batches):
         return None
@@ -78,7 +82,7 @@ def are_declared(timeline: Timeline, events: Events, has_ended: bool) -> Found:
 
 
 def follow_backward_passes(timeline: Timeline, events: Events, has_ended: bool) -> Found:
-    """A batch from a loader starts a step. Without one, see `_starts_without_a_batch`."""
+    """Finds a step for each batch that is learnt from, or else for each loss or optimizer round."""
     if not len(events.learning):
         return None
     batches, at = _used_batches(events), events.learning
@@ -109,6 +113,7 @@ def follow_backward_passes(timeline: Timeline, events: Events, has_ended: bool) 
 
 
 def follow_batches(timeline: Timeline, events: Events, has_ended: bool) -> Found:
+    """Finds a step for each batch, in a job that shows no learning."""
     batches = events.batches
     if not len(batches):
         return None
@@ -122,6 +127,7 @@ def follow_batches(timeline: Timeline, events: Events, has_ended: bool) -> Found
 
 
 def follow_optimizer_phases(timeline: Timeline, events: Events, has_ended: bool) -> Found:
+    """Finds a step for each `optimizer` phase that the user marks."""
     ends = updates.marked_by_hand(timeline)
     if not len(ends):
         return None
@@ -134,7 +140,7 @@ RULES = (are_declared, follow_backward_passes, follow_batches, follow_optimizer_
 
 
 def _used_batches(events: Events) -> LoaderEvents:
-    """Without the batch that a `break` leaves unused at the end of a pass."""
+    """Returns the batches, without one that a `break` leaves unused at the end of a pass."""
     batches = events.batches
     last = np.flatnonzero(last_of_each(batches.pass_number))[::-1]
     last = last[np.unique(batches.pass_number[last], return_index=True)[1]]
@@ -145,7 +151,7 @@ def _used_batches(events: Events) -> LoaderEvents:
 
 
 def _is_fed(events: Events, batches: LoaderEvents, has_ended: bool) -> Flags:
-    """Whether a loader is open at each learning. One batch that was kept doesn't make it so."""
+    """Returns whether a loader is open at each learning. A single kept batch doesn't count."""
     numbers, count = np.unique(batches.pass_number, return_counts=True)
     feeds = among(
         batches.pass_number, np.append(numbers[count > 1], events.exhaustions.pass_number)
@@ -156,7 +162,10 @@ def _is_fed(events: Events, batches: LoaderEvents, has_ended: bool) -> Flags:
 
 
 def _starts_without_a_batch(events: Events, batches: LoaderEvents) -> tuple[Flags, str]:
-    """Each new loss is a step, unless several optimizers take turns on a batch, as a GAN's do."""
+    """Returns which learning events start a step where no fetch tells, and the reason.
+
+    Each new loss does, unless several optimizers share a batch, as a GAN's do.
+    """
     at, updated = events.learning, events.updates.at
     before = np.append(-1, at[:-1])
     opens_round = updates.opens_round(events.updates, batches.at)
@@ -173,7 +182,7 @@ def _starts_without_a_batch(events: Events, batches: LoaderEvents) -> tuple[Flag
 def _after_the_step_before(
     timeline: Timeline, events: Events, first_work: Ints, last_work: Ints
 ) -> Ints:
-    """With no fetch to go by, a step starts once the last, and any validation, is over."""
+    """Returns the start of each step as the end of the one before, or of validation after that."""
     between = timeline.stretches(timeline.tree.booked_to(phases.VALIDATION, phases.CHECKPOINT))[1]
     first_call = np.minimum(next_after(events.calls.at, last_work[:-1]), first_work[1:])
     start = np.maximum(last_work[:-1], last_before(between, first_call + 1))
@@ -200,7 +209,7 @@ def first_start(timeline: Timeline, events: Events, earliest: int, ends: Ints) -
 
 
 def _wait_starts(timeline: Timeline, events: Events, batches: LoaderEvents) -> Ints:
-    """For a pass's first batch, the wait starts when the workers do."""
+    """Returns where the wait for each batch starts. For a pass's first, that is at its opening."""
     start = np.maximum(last_before(events.fetches.at, batches.at), 0)
     if not len(events.openings):
         return start
@@ -208,12 +217,13 @@ def _wait_starts(timeline: Timeline, events: Events, batches: LoaderEvents) -> I
     _, known, opening = np.intersect1d(numbers, events.openings.pass_number, return_indices=True)
     first, opened = first[known], events.openings.at[opening]
     idle = timeline.time_in(~timeline.tree.inside(phases.DATA), opened, start[first])
-    start[first] = np.where(idle < ops.SAME_STEP_NS, opened, start[first])
+    skips = timeline.time_in(timeline.tree.holding(SKIPPED_DATA), opened, start[first]) > 0
+    start[first] = np.where((idle < ops.SAME_STEP_NS) & ~skips, opened, start[first])
     return start
 
 
 def _ends(events: Events, start: Ints, last_work: Ints, opens_pass: Flags) -> Ints:
-    """A step lasts until the next fetch of its pass, even the one that finds it exhausted."""
+    """Returns each step's end: the next fetch of its pass, even one that finds it exhausted."""
     following = np.append(start[1:], NEVER)
     ran_out = next_after(events.exhaustions.at, last_work)
     goes_on = np.append(~opens_pass[1:], False)
@@ -222,7 +232,7 @@ def _ends(events: Events, start: Ints, last_work: Ints, opens_pass: Flags) -> In
 
 
 def _sizes(sizes: Ints, owner: Ints, opens_pass: Flags) -> tuple[Ints, Flags]:
-    """Returns the samples in each step's batches, and whether it has any."""
+    """Returns each step's samples, and whether it has a batch. `owner` is each batch's step."""
     steps = len(opens_pass)
     sizes, owner = sizes[owner < steps], owner[owner < steps]
     count = np.bincount(owner, minlength=steps)
@@ -230,7 +240,7 @@ def _sizes(sizes: Ints, owner: Ints, opens_pass: Flags) -> tuple[Ints, Flags]:
         return np.maximum(sizes, UNKNOWN), count > 0
     if not count.all() and len(sizes) >= steps:  # fetched ahead, and used in the order they came
         return sizes[:steps], np.ones(steps, bool)
-    # A resumed pass starts by skipping batches.
+    # Before its first step, a loop that fetches ahead takes more batches than it uses.
     last = np.flatnonzero(last_of_each(owner)).repeat(count[count > 0])
     usual = np.median(count[~opens_pass]) if not opens_pass.all() else NEVER
     used = ~opens_pass[owner] | (last - np.arange(len(owner)) < usual) | (usual != 1)

@@ -1,4 +1,4 @@
-"""Books validation, rollouts and unused passes, once the rules have told which is which."""
+"""Books validation, rollouts, generation and unused batches, as the rules have labelled them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepwatch._analysis.events.phase_tree import UNUSED_DATA, Stack, automatic
+from stepwatch._analysis.events.phase_tree import NO_PHASES, SKIPPED_DATA, Name, Stack, automatic
 from stepwatch._analysis.events.positions import (
     among,
     any_between,
@@ -28,7 +28,7 @@ _STAYS = (phases.CHECKPOINT, phases.PAUSED, phases.UNRECORDED, phases.VALIDATION
 
 
 def without_idle_gradients(events: Events) -> Events:
-    """Leaves out the gradients that train nothing: an attack's, a penalty's or a test's."""
+    """Returns the events without gradients that train nothing, as an attack's or a test's."""
     backwards, calls, updates = events.backwards, events.calls, events.updates.at
     if backwards.accumulates.any():
         backwards = backwards[backwards.accumulates]
@@ -54,7 +54,10 @@ def without_idle_gradients(events: Events) -> Events:
 def book_validation(
     timeline: Timeline, training: Events, validation: Events, validating: Flags, acting: Flags
 ) -> None:
-    """From the first to the last sign of validation between two signs of training."""
+    """Books from the first to the last sign of validation between two signs of training.
+
+    `validating` and `acting` say which of the training's model calls have those labels.
+    """
     if not (validating.any() or len(validation.loader_events)):
         return
     calls, learning = training.calls, training.learning
@@ -73,15 +76,31 @@ def book_validation(
         merge(trained, calls.at[validating]), starts - 1, ends
     )
     starts, ends = starts[real], ends[real]
-    offs, ons = training.no_grad_starts, training.no_grad_ends
+    timeline.relabel(*_with_no_grad_block(training, starts, ends, fences), _under(phases.VALIDATION))
+
+
+def book_generation(timeline: Timeline, training: Events, generating: Flags) -> None:
+    """Books from the first to the last of the flagged calls between two signs of other work."""
+    if generating.any():
+        calls = training.calls
+        fences = merge(training.learning, training.updates.at, calls.at[~generating])
+        starts, ends = _between_fences(fences[:0], calls[generating], fences)
+        starts, ends = _with_no_grad_block(training, starts, ends, fences)
+        timeline.relabel(starts, ends, _under(phases.GENERATE))
+
+
+def _with_no_grad_block(
+    events: Events, starts: Ints, ends: Ints, fences: Ints
+) -> tuple[Ints, Ints]:
+    """Returns stretches widened to the `no_grad` block around each, unless a fence is between."""
+    offs, ons = events.no_grad_starts, events.no_grad_ends
     off, on = last_before(offs, starts), next_after(ons, ends)
     starts = np.where(off > last_before(merge(ons, fences), starts), off, starts)
-    ends = np.where(on < next_after(merge(offs, fences), ends), on, ends)
-    timeline.relabel(starts, ends, _under(phases.VALIDATION))
+    return starts, np.where(on < next_after(merge(offs, fences), ends), on, ends)
 
 
 def book_rollouts(timeline: Timeline, training: Events, acting: Flags) -> None:
-    """From the first to the last action or environment step between two signs of other work."""
+    """Books from the first to the last action or environment step between signs of other work."""
     calls, tree = training.calls, timeline.tree
     stepping = tree.holding((phases.ENVIRONMENT, AUTOMATIC))
     if not (acting.any() or stepping.any()):
@@ -101,20 +120,20 @@ def book_rollouts(timeline: Timeline, training: Events, acting: Flags) -> None:
     timeline.relabel(starts, ends, _under(phases.ROLLOUT))
 
 
-def book_unused_passes(timeline: Timeline, unused: Events) -> None:
-    """The loop doesn't wait for these batches, so their time is that of the script's own line."""
-    if not len(starts := merge(unused.openings.at, unused.fetches.at)):
+def book_waits(timeline: Timeline, starts: Ints, name: Name) -> None:
+    """Takes the waits that begin at `starts` out of `data`, and gives them one of `NO_PHASES`."""
+    if not len(starts):
         return
     ends = next_after(timeline.stretches(timeline.tree.inside(phases.DATA))[1], starts)
 
     def change(stack: Stack) -> Stack:
-        return tuple(UNUSED_DATA if name == (phases.DATA, AUTOMATIC) else name for name in stack)
+        return tuple(name if one == (phases.DATA, AUTOMATIC) else one for one in stack)
 
     timeline.relabel(starts, np.minimum(ends, timeline.last), change)
 
 
 def book_dispatch(timeline: Timeline, dispatched: Ints, batches: Ints, step_ends: Ints) -> None:
-    """From a batch to the logging of its loss, what nothing claims is the device's work."""
+    """Books as `compute` what no phase claims between a batch and the logging of its loss."""
     if not len(dispatched):
         return
     batch = last_before(batches, dispatched)
@@ -128,16 +147,19 @@ def book_dispatch(timeline: Timeline, dispatched: Ints, batches: Ints, step_ends
 
 
 def book_outside_the_loop(timeline: Timeline, phase: str, starts: Ints, ends: Ints) -> None:
-    """Moving the model to its device before the loop is start-up, not transfer."""
-    stays = set(phases.NOT_TRAINING)
+    """Books the time between each start and its end to startup or shutdown.
+
+    The user's own phases stay, and so do validation, saving and the like. Moving the model to its
+    device, though, is startup and not transfer.
+    """
+    # Resetting an environment is no rollout yet, and an automatic pause is stepwatch's own time.
+    stays, absorbed = set(phases.NOT_TRAINING), automatic(phases.ROLLOUT, phases.PAUSED)
 
     def change(stack: Stack) -> Stack:
-        if any(
-            text in stays and (text, kind) != (phases.ROLLOUT, AUTOMATIC) for text, kind in stack
-        ):
+        if any(name[0] in stays and name not in absorbed for name in stack):
             return stack
-        by_hand = (name for name in stack if name[1] != AUTOMATIC and name != UNUSED_DATA)
-        return tuple(by_hand) or automatic(phase)
+        by_hand = tuple(name for name in stack if name[1] != AUTOMATIC and name not in NO_PHASES)
+        return (*(by_hand or automatic(phase)), *(name for name in stack if name == SKIPPED_DATA))
 
     timeline.relabel(starts, ends, change)
 

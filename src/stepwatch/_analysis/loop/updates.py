@@ -18,7 +18,7 @@ _FEWEST_UPDATES = 2  # an optimizer that is made for one update is no training o
 
 
 def opens_round(updates: Updates, fences: Ints) -> Flags:
-    """A round of the optimizers lasts until one runs again, or until one of the fences."""
+    """Returns which updates begin a round, which lasts until an optimizer runs again or a fence."""
     if (updates.optimizer == updates.optimizer[:1]).all():
         return np.ones(len(updates), bool)
     optimizers: list[int] = updates.optimizer.tolist()
@@ -62,7 +62,7 @@ def positions(events: Events, marked: Ints, starts: Ints, source: LoopSource) ->
 
 
 def learners_of(events: Events) -> Updates:
-    """Without optimizers, the first model that is called before each backward pass stands in."""
+    """Returns the updates, or else the first model call before each backward pass in their place."""
     if len(events.updates):
         return events.updates
     calls = events.calls[events.calls.with_grad & ~events.calls.is_loss]

@@ -10,7 +10,7 @@ import numpy as np
 
 from stepwatch._analysis.events import backdated
 from stepwatch._analysis.events.notes import sampled_stack
-from stepwatch._analysis.events.phase_tree import UNUSED_DATA
+from stepwatch._analysis.events.phase_tree import SKIPPED_DATA, UNUSED_DATA
 from stepwatch._analysis.events.positions import count_before, next_after, spread
 from stepwatch._analysis.events.tables import BY_TRAINER, UNKNOWN
 from stepwatch._analysis.events.timeline import Timeline
@@ -169,7 +169,7 @@ class PieceMaker:
         node = timeline.node[taken.at]
         if roles.read:
             unclaimed = timeline.tree.where(lambda path: path in ((), (phases.ROLLOUT,)))
-            unclaimed &= ~timeline.tree.holding(UNUSED_DATA)
+            unclaimed &= ~(timeline.tree.holding(UNUSED_DATA) | timeline.tree.holding(SKIPPED_DATA))
             is_gap = np.zeros(timeline.last, bool)
             is_gap[own] = unclaimed[slices.node] & (slices.row != OUTSIDE)
 

@@ -17,6 +17,7 @@ from stepwatch._analysis.events.phase_tree import PhaseTree
 from stepwatch._analysis.events.timeline import Timeline, without
 from stepwatch._analysis.loop.finder import Known, LoopFinder
 from stepwatch._analysis.loop.rules import Reason
+from stepwatch._analysis.loop.skipped import Skipped
 from stepwatch._analysis.table.compaction import compacted
 from stepwatch._analysis.table.node_times import NodeTimes
 from stepwatch._analysis.table.piece import Carried, PieceMaker
@@ -43,6 +44,7 @@ class Thread:
     table: StepTable
     basis: Mapping[str, Reason]
     loaders: frozenset[int]
+    skipped: Skipped
     silences: Silences
     last_phase: str | None  # the last that it was seen in, even if an exception has left it
     device_known_until: int | None  # the last edge whose time on a device has been recorded
@@ -136,6 +138,7 @@ class ThreadReader:
             table=StepTable.concat([*self._without_leaks(), piece]),
             basis=settled.known.basis,
             loaders=settled.known.loaders,
+            skipped=settled.known.skipped,
             silences=quiet,
             last_phase=next(map(phases.booked_phase, paths), None),
             device_known_until=self._device_known_until,

@@ -20,6 +20,7 @@ _BUILT_IN = {
     phases.COMPUTE: "#4477AA",
     phases.SYNC: "#D55E00",
     phases.ROLLOUT: "#332288",
+    phases.GENERATE: "#44AA99",
     phases.VALIDATION: "#CC79A7",
     phases.CHECKPOINT: "#AA3377",
     phases.COMPILE: "#999933",
