@@ -18,6 +18,12 @@ from stepwatch._runfile.columns import Floats
 from stepwatch._runfile.notes import Retraces
 
 _FIRST_STEPS = 2  # the second often compiles too, for the state that the first one made
+_PAID_ONCE = "That is paid once, so it matters only for a job as short as this one."
+_BY_CACHE: dict[str | None, str] = {
+    "off": "Set jax_compilation_cache_dir, so that later runs reuse what was compiled.",
+    "cold": "The compiler's cache was empty. Keep it between runs: see TORCHINDUCTOR_CACHE_DIR.",
+    "warm": f"The compiler's cache was warm, and what is left is tracing. {_PAID_ONCE}",
+}
 _CAUSES = {
     "shape": (
         "the shape of its argument `{}` changes",
@@ -41,7 +47,8 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     cost = sum(ledger.claim(n, table.seconds(compiling & table.tree.booked_to(n))) for n in hosts)
     level = ledger.severity(cost) or "moderate"
     message = f"Compile-heavy ({level}): compiling takes {ledger.of_loop(cost)}."
-    advice, place, prediction = "Keep the compiler's cache between runs.", None, None
+    advice = _BY_CACHE.get(training.process.settings.compile_cache, _PAID_ONCE)
+    place, prediction = None, None
     again, repeats = _recompiles(table)
     if again.sum() > thresholds.RECURRING_PART * cost:
         steps, compiled = training.numbers[again > 0], usage.compiled(training.process, repeats)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch._analysis import layers, lines
+from stepwatch._analysis import flops, layers, lines
 from stepwatch._analysis.events.notes import call_sites_of
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.lines import Line
 from stepwatch._analysis.results import LayerRow
 from stepwatch._analysis.whatif.prediction import Change
-from stepwatch._findings import gain, operators, slowdown, thresholds, unexplained
+from stepwatch._findings import commands, slowdown, thresholds, unexplained
 from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
@@ -36,32 +36,47 @@ def find_leading(job: Job, ledger: Ledger, found: list[Finding]) -> Iterator[Fin
 
 
 def _compute_bound(job: Job, ledger: Ledger) -> Finding:
-    work, prediction = ledger.model_work, None
-    advice = "To go faster, speed up the model itself."
-    inside, line = _top_layers(job, ledger), None
+    work, explain = ledger.model_work, commands.in_words(commands.explain(job))
+    advice = f"To see which lines and operators take that time, run {explain}."
+    inside, line = _top_layers(job, ledger) + _distance_from_peak(job), None
     if slow := _slow_line(job, ledger):
         line, seconds = slow
         share = line.share.in_words(ledger.share(seconds) / line.share.value)
         inside += f" In forward, {line} takes {share} of the loop."
-        advice = "To go faster, start with that line."
-    advice = _specific_advice(job, ledger) or advice
+        advice = f"To go faster, start with that line. For its operators, run {explain}."
+    if specific := _specific_advice(job, ledger):
+        advice = f"{specific} For more, run {explain}."
     if job.training_workers:
-        prediction = gain.replayed(
-            job, "With a model twice as fast", Change(faster={phases.COMPUTE: 2})
-        )
-        if prediction.loop_s - prediction.predicted_loop_s < sum(work.values()) / 4:
-            how_much = "nothing" if prediction.speedup < thresholds.NEGLIGIBLE_GAIN else "little"
+        faster = job.replay.predict(Change(faster={phases.COMPUTE: 2}))
+        if faster.loop_s - faster.predicted_loop_s < sum(work.values()) / 4:
+            how_much = "nothing" if faster.speedup < thresholds.NEGLIGIBLE_GAIN else "little"
             advice = f"A faster model would gain {how_much}: the loader is the next bottleneck."
     return Finding(
         kind="compute-bound",
         phase=max(work, key=work.__getitem__),
         cost_s=0.0,
-        message=f"Compute-bound: the model takes {ledger.of_loop(sum(work.values()))}; "
-        f"{ledger.data_wait_in_words()}.{inside}",
+        message=f"Compute-bound: {_split(ledger)}; {ledger.data_wait_in_words()}"
+        f"{ledger.own_time_in_words()}.{inside}",
         where=where(line),
         advice=advice,
-        prediction=prediction,
     )
+
+
+def _split(ledger: Ledger) -> str:
+    passes = dict(ledger.model_work)
+    update_s = passes.pop(phases.OPTIMIZER, 0.0)
+    text = f"the model takes {ledger.of_loop(sum(passes.values()))}"
+    if phases.FORWARD in passes and phases.BACKWARD in passes:
+        larger = max(phases.FORWARD, phases.BACKWARD, key=passes.__getitem__)
+        text += f", with {percent(ledger.share(passes[larger]))} in {larger}"
+    if ledger.severity(update_s):
+        text += f", and the optimizer {percent(ledger.share(update_s))}"
+    return text
+
+
+def _distance_from_peak(job: Job) -> str:
+    used = flops.flops_of(job.training).utilisation
+    return f" It runs at {percent(used)} of the device's peak." if used else ""
 
 
 def _top_layers(job: Job, ledger: Ledger) -> str:
@@ -93,11 +108,13 @@ def _slow_line(job: Job, ledger: Ledger) -> tuple[Line, float] | None:
 def _specific_advice(job: Job, ledger: Ledger) -> str | None:
     """Returns only what this run gives cause for."""
     model_s = ledger.model_s(phases.FORWARD, phases.BACKWARD)
-    denormal_s = model_s * operators.share_of_forward(job, lambda count: count.denormal_ns)
-    if ledger.severity(denormal_s) == "severe":
+    settings = job.training.process.settings
+    if settings.autocast == "float16" and not job.training.process.device_name:
+        return "It runs under float16 autocast on a CPU, and few CPUs are fast in float16."
+    if settings.recomputes:
         return (
-            f"Matrix products on denormal numbers take {ledger.of_loop(denormal_s)}: "
-            f"call torch.set_flush_denormal(True). {gain.UNKNOWN}"
+            "Activation checkpointing runs forward again within backward. "
+            "If memory allows, turn it off."
         )
     models = [row for row in layers.layers_of(job.training) if not row.depth]
     frozen = [row for row in models if not row.backward_s and row.time_s > model_s / 2]
@@ -106,6 +123,4 @@ def _specific_advice(job: Job, ledger: Ledger) -> str | None:
             f"{frozen[0].name} runs with no backward pass. If it is frozen and its inputs repeat, "
             "compute its outputs once and keep them."
         )
-    if job.training.process.settings.is_compiled:
-        return "Layers and FLOPs are not measured inside torch.compile."
     return None

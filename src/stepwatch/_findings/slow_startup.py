@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stepwatch._analysis import startup
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.results import StartupRow
-from stepwatch._findings import thresholds
+from stepwatch._findings import skipped_batches, thresholds
 from stepwatch._findings.finding import Finding
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
@@ -25,6 +25,7 @@ _ADVICE = {
 
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     cost = job.time_s.get(phases.STARTUP, 0.0) - ledger.spent_s(phases.STARTUP)
+    cost -= skipped_batches.before_the_loop_s(job) if job.first else 0.0
     if not job.first or cost < thresholds.MODERATE * (job.loop_s or 0.0):
         return
     stages = startup.by_stage(startup.startup_of(job.training, cost))

@@ -45,6 +45,7 @@ IDLE_CORES = 4  # beside a single thread; on fewer, more threads often gain noth
 LARGE_PRODUCT_FLOPS = 1e7  # for each operator: smaller ones aren't worth spreading or moving
 MANY_TENSORS, TENSOR_S = 64, 200e-6  # an update that takes no longer for each is mostly Python's
 LOOPING_OPTIMIZER = 0.30  # a small model's healthy update takes up to this
+OPTIMIZER_HEAVY = 0.40  # well above that
 ROWS_LOOKED_UP = 0.1  # of an embedding in a step, for its dense gradient to be mostly zeros
 LARGE_TABLE = 1 << 20  # elements: a smaller one fits in a cache, and sparse updates gain nothing
 PADDING = 0.35  # of the tokens; batches that are padded to their longest often have less

@@ -13,6 +13,7 @@ from types import FrameType
 from stepwatch._hints import TYPE_CHECKING
 from stepwatch._recorder import faults, names, run_state, session
 from stepwatch._recorder.hot import core
+from stepwatch._runfile import ops
 from stepwatch._runfile.notes import Bounds
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Ticks:
         self.opened_at: dict[tuple[int, int], int] = {}  # lines, by frame and code
         self._length: JobLength | None = None
         self._granted = 0
+        self._epoch_due = _NEVER  # the next tick that begins an epoch
 
     def catch_up(self) -> None:
         """Counts the ticks that a `Memo` or a `Routine` has let pass."""
@@ -49,7 +51,8 @@ class Ticks:
         self._granted = core.countdown = 0
 
     def grant(self) -> None:
-        self._granted = core.countdown = int(max(0, min(self.due - self.done - 1, _MOST_GRANTED)))
+        due = min(self.due, self._epoch_due)
+        self._granted = core.countdown = int(max(0, min(due - self.done - 1, _MOST_GRANTED)))
 
     def is_mine(self) -> bool:
         if self.thread is None and session.current is not None:
@@ -59,8 +62,14 @@ class Ticks:
     def count(self, frame: FrameType, *, merges: bool = False) -> None:
         self.catch_up()
         self.done += 1
-        if self.done < self.due:
-            return
+        if self.done >= self.due:
+            self._look(frame, merges)
+        if self._length and not core.seen & names.DATA:  # a loader's passes are the epochs
+            if self._length.next_epoch(self.done) == self.done:
+                core.mark(ops.OUTER_LOOP)
+            self._epoch_due = self._length.next_epoch(self.done + 1) or _NEVER
+
+    def _look(self, frame: FrameType, merges: bool) -> None:
         self.due = _NEVER  # and stays so after a fault
         _note_startup(frame)
         if core.inside(names.TRAINERS_STEP):

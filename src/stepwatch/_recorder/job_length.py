@@ -44,6 +44,11 @@ class JobLength:
         gap = min(gap, soon, _MOST_UNSEEN_TICKS)
         return min(done + gap, found.total or done + gap) + 1
 
+    def next_epoch(self, done: int) -> int | None:
+        """Returns the first tick of an epoch from tick `done` on, if the source shows epochs."""
+        length = self._stage and self._stage.epoch_length()
+        return done + (self._before_stage + 1 - done) % length if length else None
+
     def follows(self, frame: FrameType) -> bool:
         """Whether a backward pass from here is in an iteration that has had its tick."""
         nest, _ = self._frames.nest_at(frame, merges=True)

@@ -290,6 +290,9 @@ class Settings(Fields):
     threads: int | None = None
     cores: float | None = None
     is_compiled: bool = False
+    autocast: str | None = None  # its type, if a model was called under it
+    recomputes: bool = False  # activation checkpointing has run
+    compile_cache: str | None = None  # "off", "cold" or "warm"
     unused_device: str | None = None  # the machine's accelerator, if the model is on the CPU
     measured_peaks: Mapping[str, float] = _EMPTY
     optimizers: Sequence[OptimizerSettings] = ()

@@ -15,6 +15,7 @@ from stepwatch._adapters.stand_ins import Advised, stand_in
 from stepwatch._recorder import compiles, names, session, settings
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import Settings
 
 _JITTED = re.compile(r"jit[(_](.*?)\)?")
 
@@ -56,6 +57,9 @@ def attach(patches: Patches, jax: Any) -> None:
 
 def _read_cost(*_: Any, **__: Any) -> Advised:
     executable = yield
+    if (run := session.current) and run.first_time("JAX's cache"):
+        has_cache = getattr(sys.modules["jax"].config, "jax_compilation_cache_dir", None)
+        run.note(Settings(compile_cache=None if has_cache else "off"))
     if core.inside(names.TRAINERS_STEP | names.COMPUTE) or traces.thread.trace is not None:
         with contextlib.suppress(Exception):  # not every back end has an analysis
             costs.of_the_run().compiled(executable.cost_analysis())

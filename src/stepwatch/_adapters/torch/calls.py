@@ -94,6 +94,7 @@ class Calls:
             self._note_device_of(weights)
         if site.number and not site.is_loss:
             self._has_seen_a_model = True
+            settings.note_autocast()
             given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
             sized = (at for at, value in given.items() if self._shape(value)[0])
             site.argument = "input_ids" if "input_ids" in kwargs else next(sized, None)
@@ -161,7 +162,7 @@ class Calls:
         site = call_sites.add(key, frame, self._folder)
         site.is_backward = True
         if site.frames and not self._has_seen_a_model:  # a model of bare tensors
-            while frame.f_back and frame.f_code.co_filename != site.frames[0].file:
+            while frame.f_back and frame.f_code.co_filename != site.frames[0][0]:
                 frame = frame.f_back
             site.differentiable = frozenset(
                 name

@@ -12,8 +12,9 @@ from stepwatch._adapters.stand_ins import Advised, Function, original_of, stand_
 from stepwatch._adapters.torch import tracing
 from stepwatch._adapters.torch.inspection import inspector
 from stepwatch._adapters.torch.probes import probes_of
-from stepwatch._recorder import compiles
+from stepwatch._recorder import compiles, session
 from stepwatch._runfile import ops, phases
+from stepwatch._runfile.notes import Settings
 
 _FAILED_GUARDS = {
     compiles.SHAPE: r"tensor '([A-Za-z_][\w.]*)[^']*' (?:size|rank|stride) mismatch",
@@ -44,6 +45,7 @@ def attach(patches: Patches, dynamo: Any) -> None:
             spans.COMPILE.leave()
         if not entered:
             probes_of(patches).restore_hidden()
+            _note_cache(dynamo)
 
     def time_graph(output: Any, /, *_: Any, **__: Any) -> Advised:
         graph = yield
@@ -65,6 +67,13 @@ def attach(patches: Patches, dynamo: Any) -> None:
     if patches.advise(dynamo, "callback_handler.run_end_callbacks", on_end, None):
         patches.advise(dynamo, "callback_handler.run_start_callbacks", on_start, phases.COMPILE)
     patches.advise(dynamo, "output_graph.OutputGraph.call_user_compiler", time_graph, None)
+
+
+def _note_cache(dynamo: Any) -> None:
+    counts = dynamo.utils.counters.get("inductor", {})
+    hits, misses = (counts.get(f"fxgraph_cache_{one}", 0) for one in ("hit", "miss"))
+    if hits or misses:
+        session.note(Settings(compile_cache="warm" if hits >= misses else "cold"))
 
 
 def _name_of(code: Any) -> str:

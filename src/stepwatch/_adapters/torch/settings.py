@@ -30,6 +30,16 @@ def note_anomaly_detection() -> None:
         settings.flag_is_on("detect_anomaly", "set_detect_anomaly", "detect_anomaly")
 
 
+def note_autocast() -> None:
+    """Call it within a model call."""
+    torch = sys.modules["torch"]
+    with contextlib.suppress(TypeError, AttributeError):  # before torch 2.4, it takes no device
+        for kind in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(kind):
+                name = str(torch.get_autocast_dtype(kind)).removeprefix("torch.")
+                session.note(Settings(autocast=name))
+
+
 def note_all(*, is_compiled: bool) -> None:
     torch, devices = sys.modules["torch"], following.current().streams.devices
     if devices and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":

@@ -179,7 +179,7 @@ class LoopFinder:
         for rule in step_rules.RULES:
             if found := rule(self._timeline, self.events, self._has_ended):
                 steps, self._basis["steps"] = found
-                return steps
+                return step_rules.with_passes_of_loops(self._timeline, steps)
         return StepBounds.empty()
 
     def _where_it_was_stopped(self) -> int:

@@ -139,6 +139,14 @@ def follow_optimizer_phases(timeline: Timeline, events: Events, has_ended: bool)
 RULES = (are_declared, follow_backward_passes, follow_batches, follow_optimizer_phases)
 
 
+def with_passes_of_loops(timeline: Timeline, steps: StepBounds) -> StepBounds:
+    """Returns the steps with the passes that the script's loops show, if no loader feeds them."""
+    begun = timeline.positions_of(ops.OUTER_LOOP)
+    if not len(begun) or steps.has_batch.any():
+        return steps
+    return steps.replace(opens_pass=any_between(begun, steps.start - 1, steps.end + 1))
+
+
 def _used_batches(events: Events) -> LoaderEvents:
     """Returns the batches, without one that a `break` leaves unused at the end of a pass."""
     batches = events.batches

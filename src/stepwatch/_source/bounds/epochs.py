@@ -6,7 +6,7 @@ import ast
 import math
 
 from stepwatch._source.bounds.plans import Level
-from stepwatch._source.statements import callee_of
+from stepwatch._source.statements import callee_of, names_in
 
 
 def epoch_level(levels: list[Level]) -> Level | None:
@@ -48,3 +48,12 @@ def _accumulates(levels: list[Level]) -> bool:
     calls = [[call for one in level.loop.body for call in one.calls] for level in levels[-2:]]
     outer, inner = ("step" in map(callee_of, each) for each in calls)
     return outer and not inner
+
+
+def walks_data(level: Level) -> bool:
+    """Returns whether a loop takes batches from a collection, or counts through slices of one."""
+    if not (numbers := level.items.numbers):
+        return level.iterations > 1
+    nodes = (node for one in level.loop.body for node in ast.walk(one.node))
+    slices = (names_in(node) for node in nodes if isinstance(node, ast.Slice))
+    return abs(numbers.step) > 1 or any(names & level.loop.targets for names in slices)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from stepwatch._source.bounds import syntax
 from stepwatch._source.bounds.nests import Loop, Nest
-from stepwatch._source.bounds.objects import Unreadable
+from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds.syntax import Condition
 from stepwatch._source.bounds.values import Variables
 from stepwatch._source.statements import Statement, path_of
@@ -83,3 +83,23 @@ def _outcome(test: ast.expr, loop: Loop, variables: Variables) -> bool | None:
         return None if loop.changes(test) else variables.is_true(test)
     except Unreadable:
         return None
+
+
+def may_cut_short(loop: Loop, nest: Nest, variables: Variables) -> bool:
+    """Returns whether a `continue` may skip the step, or a caught exception may end the loop."""
+    own = loop.caller.statement
+    for one in loop.body:
+        if isinstance(one.node, ast.Continue) and one.loops[-1] is loop.node:
+            conditions = syntax.conditions_of(one, loop.node)
+            is_open = all(_outcome(t, loop, variables) in (None, it) for t, it in conditions)
+            if is_open and one.first < own.first:
+                return True
+    around = (node for caller in nest.callers for node in caller.statement.parents)
+    tries = (one for one in around if isinstance(one, ast.Try))
+    return loop is nest.loops[0] and any(_goes_on(h) for one in tries for h in one.handlers)
+
+
+def _goes_on(handler: ast.ExceptHandler) -> bool:
+    """Returns whether a handler takes a script's own exception for the loop's end."""
+    caught = ast.unparse(handler.type) if handler.type else ""
+    return caught != "KeyboardInterrupt" and not isinstance(handler.body[-1], ast.Raise)

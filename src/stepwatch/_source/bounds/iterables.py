@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stepwatch._source.bounds import objects
-from stepwatch._source.bounds.objects import Unreadable
+from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds.values import Variables
 
 _MOST_CHOICES = 64

@@ -170,7 +170,7 @@ class Nest:
                 is_merged = self._merges and set(other.loops) <= set(own.loops)
                 is_merged &= around[-1] is self.loops[-1] or self._is_step(other)
                 around[-1].is_uneven |= not is_merged
-            elif other not in earlier and not caller.opened_at:
+            elif (other not in earlier or other.first == own.first) and not caller.opened_at:
                 self.later_stage = self.later_stage or caller.where(other.first)
 
     def _is_step(self, statement: Statement) -> bool:

@@ -11,17 +11,8 @@ import sys
 import types
 from typing import Any
 
-_MISSING: Any = object()
-_CONTAINERS: tuple[Any, ...] = (list, tuple, range, dict, set, frozenset, str, collections.deque)
-_CLASSES_OF = type.__dict__["__mro__"].__get__
-_MEMBERS_OF = type.__dict__["__dict__"].__get__
-_NAME_OF = type.__dict__["__name__"].__get__
-_MODULE_OF = type.__dict__["__module__"].__get__
-
-
-class Unreadable(Exception):
-    """The value can't be had without running the job's code."""
-
+from stepwatch._passive import length_of, shape_of, storage
+from stepwatch._passive.storage import MISSING, Unreadable
 
 def is_a(subject: object, *kinds: type) -> bool:
     """Whether the subject is of exactly one of these types."""
@@ -31,7 +22,7 @@ def is_a(subject: object, *kinds: type) -> bool:
 def name_of(subject: Any) -> tuple[str, str]:
     """Returns the top-level package and the name of a class or function; empty for all else."""
     if issubclass(type(subject), type):
-        module, name = _MODULE_OF(subject), _NAME_OF(subject)
+        module, name = storage.package_of(subject), storage.name_of(subject)
     elif is_a(subject, types.FunctionType, types.BuiltinFunctionType):
         module, name = subject.__module__, subject.__name__
     else:
@@ -41,27 +32,19 @@ def name_of(subject: Any) -> tuple[str, str]:
 
 def inherits(kind: Any, package: str, name: str) -> bool:
     """Whether `kind` is a class that derives from one of a package that may not be installed."""
-    return issubclass(type(kind), type) and (package, name) in map(name_of, _CLASSES_OF(kind))
-
-
-def _member(kind: type, name: str) -> Any:
-    found = (_MEMBERS_OF(base).get(name, _MISSING) for base in _CLASSES_OF(kind))
-    return next((one for one in found if one is not _MISSING), _MISSING)
+    return issubclass(type(kind), type) and (package, name) in map(name_of, storage.classes_of(kind))
 
 
 def stored(owner: Any, name: str) -> Any:
     """Returns what an instance, its class or its slot holds under a name."""
-    value = inspect.getattr_static(owner, name, _MISSING)
-    is_field = name_of(type(value))[1] == "_tuplegetter" and issubclass(type(owner), tuple)
-    if is_field or type(value) is types.MemberDescriptorType:
-        try:
-            return value.__get__(owner)
-        except (AttributeError, TypeError):
-            raise Unreadable from None
-    is_computed = _member(type(value), "__get__") is not _MISSING
-    if value is _MISSING or (is_computed and type(value) is not types.FunctionType):
+    value = storage.look_up(owner, name)
+    if value is MISSING or type(value) is storage.Computed:
         raise Unreadable
     return value
+
+
+def _member(kind: type, name: str) -> Any:
+    return storage.member(kind, name)[0]
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -76,7 +59,7 @@ def attribute(owner: Any, name: str) -> Any:
     try:
         return stored(owner, name)
     except Unreadable:
-        if _member(kind, name) is not _MISSING:
+        if _member(kind, name) is not MISSING:
             raise
     if issubclass(kind, dict) and _member(kind, "__getattr__") in (dict.__getitem__, dict.get):
         return item(owner, name)
@@ -120,25 +103,11 @@ def _setting(config: Any, key: object) -> Any:
     raise Unreadable
 
 
-def shape_of(subject: Any) -> tuple[int, ...] | None:
-    """Returns the shape of a plain tensor or array, and None for anything else."""
-    kind = type(subject)
-    if name_of(kind) == ("torch", "Tensor"):
-        # A mode, such as that of `set_default_device`, would be shown the question.
-        with sys.modules["torch"]._C.DisableTorchFunction():
-            return None if subject.is_nested else tuple(subject.shape)
-    if name_of(kind) in (("numpy", "ndarray"), ("numpy", "memmap"), ("jaxlib", "ArrayImpl")):
-        return tuple(subject.shape)
-    return None
-
-
 def length(subject: Any) -> int:
-    """Returns `len(subject)` of a built-in container, a tensor or an array."""
-    if any(_acts_as(subject, kind, "__len__") for kind in _CONTAINERS):
-        return len(subject)
-    if shape := shape_of(subject):
-        return shape[0]
-    raise Unreadable
+    """Returns `len(subject)`."""
+    if (found := length_of(subject)) is None:
+        raise Unreadable
+    return found
 
 
 def plain(value: Any) -> Any:

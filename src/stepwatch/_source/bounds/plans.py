@@ -12,7 +12,7 @@ from stepwatch._source.bounds.exits import Exit
 from stepwatch._source.bounds.iterables import Items, LoopCounter
 from stepwatch._source.bounds.limits import Limit
 from stepwatch._source.bounds.nests import Loop, Nest
-from stepwatch._source.bounds.objects import Unreadable
+from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds.values import Variables
 from stepwatch._source.statements import callee_of, names_in, overlap, path_of
 
@@ -27,6 +27,7 @@ class Level:
     counter: LoopCounter | None = None
     first_index: int = 0  # of the first iteration that took a step
     may_end_early: bool = False
+    may_skip: bool = False  # a `continue` or an exception may leave steps out
     steps_each: int | None = None  # in an iteration
     steps: int | None = None  # in all iterations
     cap: int | None = None  # the steps that a counter in a loop inside allows
@@ -76,6 +77,7 @@ class LoopPlan:
             self._apply(bar)
         if at and not inner and level.may_end_early and level.items.numbers:
             level.length = math.inf  # an episode, whose range only keeps it from running forever
+        level.may_skip = exits.may_cut_short(level.loop, self.nest, variables)
         if level.loop.sets_bound or (level.loop.affects_bound and level.items.are_settings):
             level.length = None  # a sweep: the other iterations may have any length
         level.steps = level.iterations * (level.steps_each or 0) or None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from stepwatch._source.bounds import epochs
 from stepwatch._source.bounds.limits import Limit
 from stepwatch._source.bounds.nests import Nest
-from stepwatch._source.bounds.objects import Unreadable
+from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds.plans import Level, LoopPlan
 from stepwatch._source.bounds.values import Variables
 
@@ -65,6 +65,13 @@ class Stage:
         first, last = epochs.numbering(level)
         return replace(total, epoch=None if index is None else first + index, epochs=last)
 
+    def epoch_length(self) -> int | None:
+        """Returns the steps of each epoch, where the source alone shows passes over the data."""
+        is_planned = self._counted is not None and not self._skipped
+        if is_planned and self._epochs and epochs.walks_data(self._levels[-1]):
+            return self._epochs.steps_each
+        return None
+
     def _measure(self, levels: list[Level]) -> None:
         self._gauge = _measurable(levels)
         self._pace = StepsPerIteration(
@@ -103,7 +110,7 @@ class Stage:
         is_pending |= not by_loops.total and self._levels[0].length != math.inf
         # What ends a loop whose steps were measured is part of the measurement.
         planned = self._levels if least is by_loops and self._counted else self._levels[:1]
-        least = replace(least, at_most=is_pending or any(one.may_end_early for one in planned))
+        least = replace(least, at_most=is_pending or any(one.may_end_early or one.may_skip for one in planned))
         if later := self.nest.later_stage:
             why = f"{least.why[:-1]}, and the training at {later} is not counted."
             return replace(least, why=why, is_last_stage=False)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepwatch._source.bounds import objects
-from stepwatch._source.bounds.objects import Unreadable
+from stepwatch._passive.storage import Unreadable, shape_of
 from stepwatch._source.statements import path_of
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -121,7 +121,7 @@ class Variables:
     def _call(self, function: ast.expr, arguments: list[ast.expr]) -> Any:
         if isinstance(function, ast.Attribute):
             owner, method = self.value(function.value), function.attr
-            if method == "size" and (shape := objects.shape_of(owner)) is not None:
+            if method == "size" and (shape := shape_of(owner)) is not None:
                 return shape[self.integer(arguments[0])] if arguments else shape
             if method == "get" and type(owner) is dict:
                 key, *default = map(self.value, arguments)
