@@ -109,7 +109,12 @@ def started(command, **env):
 @pytest.mark.parametrize(
     "variables",
     [
-        {"SLURM_JOB_ID": "12", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "{}"},
+        {
+            "SLURM_JOB_ID": "12",
+            "SLURM_STEP_ID": "0",
+            "SLURM_STEP_NUM_TASKS": "2",
+            "SLURM_PROCID": "{}",
+        },
         {"PMIX_NAMESPACE": "a@1", "OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_RANK": "{}"},
     ],
     ids=["Slurm", "MPI"],

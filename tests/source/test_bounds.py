@@ -31,10 +31,10 @@ def run(clock, monkeypatch):
     """Runs a script, and returns the note that stands at each of its ticks, and their number."""
     notes, note = [], session.note
 
-    def keep(kind, /, **content):
-        if kind == "bounds":
-            notes.append(types.SimpleNamespace(**content))
-        note(kind, **content)
+    def keep(one):
+        if one.KIND == "bounds":
+            notes.append(one)
+        note(one)
 
     monkeypatch.setattr(session, "note", keep)
     numbers = itertools.count()
@@ -64,7 +64,7 @@ def run(clock, monkeypatch):
             runpy.run_path(str(path), given, "__main__")
         run_state.part(bounds.Ticks).catch_up()
         by_tick, ticks = (
-            {getattr(note, "done", 1): note for note in notes},
+            {note.done or 1: note for note in notes},
             run_state.part(bounds.Ticks).done,
         )
         standing = map(by_tick.get, range(1, ticks + 1))

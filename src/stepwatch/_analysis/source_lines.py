@@ -97,7 +97,7 @@ def _excerpt(
         problem = "is gone"
     except (OSError, SyntaxError, UnicodeError):
         problem = "can't be read"
-    shown = sorted(spent) if problem else _extent(trees.parse(texts, file), sorted(spent))
+    shown = sorted(spent) if problem else _extent(trees.parse("\n".join(texts)), sorted(spent))
     texts = [] if problem else secrets.mask_source("\n".join(texts)).split("\n")
 
     def line(number: int) -> SourceLine:

@@ -53,7 +53,9 @@ class StreamTimer:
             reached = max(issued, self._not_before)
             if self._last is not None:
                 before, reached_before = self._last
-                by_the_device = reached_before + int(device.elapsed_ns(before, event) * (1 - _DRIFT))
+                by_the_device = reached_before + int(
+                    device.elapsed_ns(before, event) * (1 - _DRIFT)
+                )
                 reached = max(reached, min(by_the_device, core.now()))
                 device.release(before)
             self._last = event, reached

@@ -45,7 +45,11 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     is_early = early_s > cost / 2
     part = f"{duration(cost)} before the first step" if is_early else ledger.of_loop(cost)
     # The count is the thread's, which may have trained further models.
-    what = "batches" if job.training.is_a_part else f"{skipped.batches:,} batch{'es' * (skipped.batches > 1)}"
+    what = (
+        "batches"
+        if job.training.is_a_part
+        else f"{skipped.batches:,} batch{'es' * (skipped.batches > 1)}"
+    )
     yield Finding(
         kind="skipped-batches",
         phase=phases.STARTUP if is_early else phases.OTHER,

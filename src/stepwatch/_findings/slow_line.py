@@ -20,7 +20,10 @@ from stepwatch._runfile import phases
 _MOST_LINES = 3
 _LEARNING = r"optax\.|torch\..*(clip_grad|Optimizer|GradScaler)|.*apply_gradients"
 # JAX's functions that move an array or wait for one, where `jit` is no help.
-_JAX_READS = r"block_until_ready|device_(get|put)|_value|item|tolist|__(array|bool|float|format|int|repr|str)__"
+_JAX_READS = (
+    r"block_until_ready|device_(get|put)|_value|item|tolist"
+    r"|__(array|bool|float|format|int|repr|str)__"
+)
 
 
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-import sys
 import signal
+import sys
 import threading
 from types import FrameType
 from typing import Any
 
 from stepwatch._recorder import faults
-
 
 _MARGIN = 2  # steps: another rank may have begun the next one
 _loops = itertools.count()
@@ -27,7 +26,9 @@ class Interrupts:
         self._pid = os.getpid()
         distributed = sys.modules.get("torch.distributed")
         is_a_rank = active and distributed and distributed.is_initialized()
-        self._store = is_a_rank and distributed and distributed.distributed_c10d._get_default_store()
+        self._store = (
+            is_a_rank and distributed and distributed.distributed_c10d._get_default_store()
+        )
         self._key = f"stepwatch/stop/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{next(_loops)}"
         self._last_step: int | None = None
 

@@ -107,7 +107,11 @@ def _notes_of(sites: list[Site]) -> list[Note]:
                 for s in sites
                 if _is_model(s)
             },
-            [dataflow.Backward(slices.stack_at(s.frames), s.differentiable) for s in sites if s.is_backward],
+            [
+                dataflow.Backward(slices.stack_at(s.frames), s.differentiable)
+                for s in sites
+                if s.is_backward
+            ],
         )
     described = {
         str(site.number): notes.CallSite(

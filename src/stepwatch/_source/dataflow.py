@@ -170,9 +170,9 @@ def _skips_before(place: ActiveStatement) -> Iterator[Statement]:
             header, *body = (other for other in before[:at] if one.loops[-1] in other.loops)
             if not any(user.extends for user in slices.derived(body, header.assigns)):
                 yield one
-        elif isinstance(one.node, ast.Expr) and [*map(callee_of, one.calls[:1])] == ["next"]:
-            yield one
-        elif any(callee_of(call) == "islice" and len(call.args) > 2 for call in one.calls):
+        elif (
+            isinstance(one.node, ast.Expr) and [*map(callee_of, one.calls[:1])] == ["next"]
+        ) or any(callee_of(call) == "islice" and len(call.args) > 2 for call in one.calls):
             yield one
 
 

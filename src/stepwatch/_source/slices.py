@@ -36,16 +36,16 @@ class ActiveStatement:
 Stack = list[ActiveStatement]  # innermost first
 
 
-def stack_at(frames: Sequence[tuple[str, int, ast.Module | None]]) -> Stack:
+def stack_at(frames: Sequence[tuple[str, int, ast.Module]]) -> Stack:
     """Returns the statements under way in some frames, each a file, a line and the file's tree.
 
     A comprehension's frame is the same place as its function's.
     """
     stack: Stack = []
     for file, line, tree in frames:
-        if tree and (statement := (body := body_around(tree, line)).at(line)):
-            if not (stack and stack[-1].statement is statement):
-                stack.append(ActiveStatement(file, tree, body, statement))
+        statement = (body := body_around(tree, line)).at(line)
+        if statement and not (stack and stack[-1].statement is statement):
+            stack.append(ActiveStatement(file, tree, body, statement))
     return stack
 
 

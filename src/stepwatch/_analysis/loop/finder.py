@@ -113,7 +113,9 @@ class LoopFinder:
         if not len(events.learning):
             return events
         purposes = self._label_calls(events, by_trainer)
-        acting, validating = (purposes == one.value for one in (Purpose.ROLLOUT, Purpose.VALIDATION))
+        acting, validating = (
+            purposes == one.value for one in (Purpose.ROLLOUT, Purpose.VALIDATION)
+        )
         training, relabellings = events, timeline.relabellings
         if not by_trainer:
             labels = pass_rules.labels_of(events, events.calls.at[validating], self._has_ended)
@@ -124,7 +126,9 @@ class LoopFinder:
 
             training = passes(Purpose.TRAINING)
             unused = passes(Purpose.UNUSED)
-            stretches.book_waits(timeline, merge(unused.openings.at, unused.fetches.at), UNUSED_DATA)
+            stretches.book_waits(
+                timeline, merge(unused.openings.at, unused.fetches.at), UNUSED_DATA
+            )
             stretches.book_validation(
                 timeline, training, passes(Purpose.VALIDATION), validating, acting
             )

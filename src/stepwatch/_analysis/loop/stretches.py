@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepwatch._analysis.events.phase_tree import NO_PHASES, SKIPPED_DATA, Name, Stack, automatic
+from stepwatch._analysis.events.notes import Name
+from stepwatch._analysis.events.phase_tree import NO_PHASES, SKIPPED_DATA, Stack, automatic
 from stepwatch._analysis.events.positions import (
     among,
     any_between,
@@ -76,7 +77,9 @@ def book_validation(
         merge(trained, calls.at[validating]), starts - 1, ends
     )
     starts, ends = starts[real], ends[real]
-    timeline.relabel(*_with_no_grad_block(training, starts, ends, fences), _under(phases.VALIDATION))
+    timeline.relabel(
+        *_with_no_grad_block(training, starts, ends, fences), _under(phases.VALIDATION)
+    )
 
 
 def book_generation(timeline: Timeline, training: Events, generating: Flags) -> None:

@@ -62,7 +62,7 @@ def positions(events: Events, marked: Ints, starts: Ints, source: LoopSource) ->
 
 
 def learners_of(events: Events) -> Updates:
-    """Returns the updates, or else the first model call before each backward pass in their place."""
+    """Returns the updates, or else the first model call before each backward pass."""
     if len(events.updates):
         return events.updates
     calls = events.calls[events.calls.with_grad & ~events.calls.is_loss]

@@ -7,9 +7,9 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds import syntax
 from stepwatch._source.bounds.nests import Loop, Nest
-from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds.syntax import Condition
 from stepwatch._source.bounds.values import Variables
 from stepwatch._source.statements import Statement, path_of

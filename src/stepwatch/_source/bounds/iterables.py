@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stepwatch._source.bounds import objects
 from stepwatch._passive.storage import Unreadable
+from stepwatch._source.bounds import objects
 from stepwatch._source.bounds.values import Variables
 
 _MOST_CHOICES = 64

@@ -5,14 +5,12 @@ That rules out `isinstance` too, which asks an object for its `__class__`.
 
 from __future__ import annotations
 
-import collections
-import inspect
-import sys
 import types
 from typing import Any
 
 from stepwatch._passive import length_of, shape_of, storage
 from stepwatch._passive.storage import MISSING, Unreadable
+
 
 def is_a(subject: object, *kinds: type) -> bool:
     """Whether the subject is of exactly one of these types."""
@@ -32,7 +30,9 @@ def name_of(subject: Any) -> tuple[str, str]:
 
 def inherits(kind: Any, package: str, name: str) -> bool:
     """Whether `kind` is a class that derives from one of a package that may not be installed."""
-    return issubclass(type(kind), type) and (package, name) in map(name_of, storage.classes_of(kind))
+    return issubclass(type(kind), type) and (package, name) in map(
+        name_of, storage.classes_of(kind)
+    )
 
 
 def stored(owner: Any, name: str) -> Any:

@@ -7,12 +7,12 @@ import contextlib
 import math
 from dataclasses import dataclass, replace
 
+from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds import exits, iterables, limits, syntax
 from stepwatch._source.bounds.exits import Exit
 from stepwatch._source.bounds.iterables import Items, LoopCounter
 from stepwatch._source.bounds.limits import Limit
 from stepwatch._source.bounds.nests import Loop, Nest
-from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds.values import Variables
 from stepwatch._source.statements import callee_of, names_in, overlap, path_of
 

@@ -6,10 +6,10 @@ import contextlib
 import math
 from dataclasses import dataclass, replace
 
+from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds import epochs
 from stepwatch._source.bounds.limits import Limit
 from stepwatch._source.bounds.nests import Nest
-from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds.plans import Level, LoopPlan
 from stepwatch._source.bounds.values import Variables
 
@@ -110,7 +110,9 @@ class Stage:
         is_pending |= not by_loops.total and self._levels[0].length != math.inf
         # What ends a loop whose steps were measured is part of the measurement.
         planned = self._levels if least is by_loops and self._counted else self._levels[:1]
-        least = replace(least, at_most=is_pending or any(one.may_end_early or one.may_skip for one in planned))
+        least = replace(
+            least, at_most=is_pending or any(one.may_end_early or one.may_skip for one in planned)
+        )
         if later := self.nest.later_stage:
             why = f"{least.why[:-1]}, and the training at {later} is not counted."
             return replace(least, why=why, is_last_stage=False)

@@ -9,8 +9,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stepwatch._source.bounds import objects
 from stepwatch._passive.storage import Unreadable, shape_of
+from stepwatch._source.bounds import objects
 from stepwatch._source.statements import path_of
 
 _OPERATORS: dict[type, Callable[..., Any]] = {

@@ -6,8 +6,8 @@ import contextlib
 import hashlib
 import itertools
 import json
-import pathlib
 import os
+import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from stepwatch._analysis.job import Job

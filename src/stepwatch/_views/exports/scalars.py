@@ -25,7 +25,9 @@ class Point(NamedTuple):
 class Scalars:
     """Of the first rank. Each call gives the points that are new, and that can't change."""
 
-    def __init__(self, steps: range | None, joins: bool = False, sent: Iterable[range] = ()) -> None:
+    def __init__(
+        self, steps: range | None, joins: bool = False, sent: Iterable[range] = ()
+    ) -> None:
         self._steps, self._joins = steps, joins
         self.sent = [*sent]
         self._tags: dict[str, str] = {}
