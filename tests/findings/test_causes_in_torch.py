@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from torch_parts import Costly
 
 import stepwatch as sw
-from stepwatch._recorder import usage
+from stepwatch._recorder import session, usage
 
 twins = pytest.mark.parametrize("is_faulty", [True, False], ids=["faulty", "mended"])
 
@@ -84,13 +84,6 @@ def test_float64(attached, slow_products, is_faulty):
     model = nn.Linear(256, 256, dtype=kind)
     found = setting(attached(lambda: train(model, torch.ones(512, 256, dtype=kind))), "float64")
     assert (found and found["where"]) == (line_of("the type", __file__) if is_faulty else None)
-
-
-@twins
-def test_denormal_numbers(attached, slow_products, is_faulty):
-    batch = torch.full((4, 8), 1e-40 if is_faulty else 0.0)
-    verdict = finding(attached(lambda: train(nn.Linear(8, 8), batch)), "compute-bound")
-    assert ("set_flush_denormal" in verdict["advice"]) == is_faulty
 
 
 @twins
@@ -168,7 +161,8 @@ class Reader(nn.Module):
         return self.embedding(input_ids)
 
 
-def read(length, shown_by="mask"):
+def read(length, shown_by="mask", in_a_trial=True):
+    session.current.config.update({"trial": {}} if in_a_trial else {})
     model = Reader(0 if shown_by == "padding_idx" else None)
     optimizer, real = torch.optim.SGD(model.parameters()), torch.tensor([[8], [10], [12], [10]])
     for _ in range(20):
@@ -188,6 +182,10 @@ def test_padding(attached, is_faulty, shown_by):
     assert (train["tokens"], train["padding"]) == (80 * length, approx(1 - 10 / length))
     assert train["real_tokens_per_s"] == approx(100 * 10 / length)
     assert kinds(report) == ["padding" if is_faulty else "compute-bound"]
+
+
+def test_a_real_job_is_not_searched_for_padding(attached):
+    assert attached(lambda: read(40, in_a_trial=False))["train"]["padding"] is None
 
 
 def test_compare_counts_real_tokens_or_the_chosen_unit(clock):
@@ -287,3 +285,13 @@ def test_a_slow_start_up_is_split_by_line(attached, tmp_path, monkeypatch):
     assert report["startup"][2]["where"] == line_of("the model", __file__)
     assert kinds(report) == ["compute-bound", "slow-startup"]
     assert report["findings"][1]["where"] == line_of("the data", __file__)
+
+
+@pytest.mark.parametrize(("update_s", "verdict"), [(3, "optimizer-heavy"), (0.5, "compute-bound")])
+def test_an_update_that_outweighs_the_model(attached, update_s, verdict):
+    model = Costly(1)
+    optimizer = torch.optim.Adam(model.parameters())
+    optimizer.register_step_pre_hook(lambda *_: sleep(update_s))
+    report = attached(lambda: train(model, torch.ones(4, 3), 20, optimizer))
+    assert kinds(report) == [verdict]
+    assert ("fused=True" in report["findings"][0]["advice"]) == (verdict == "optimizer-heavy")

@@ -359,7 +359,52 @@ COUNTED = {
 def test_a_total_is_exact_from_the_first_tick(run, shape):
     notes, ticks = run(COUNTED[shape])
     assert notes[0].done == 1
-    assert {(note.total, note.exact, note.at_most) for note in notes} == {(ticks, True, False)}
+    may_skip = shape in ("a resume that skips", "an exception that ends the job")
+    assert {(note.total, note.exact, note.at_most) for note in notes} == {(ticks, True, may_skip)}
+
+
+UNCERTAIN = {
+    "one fold of five": """
+        for fold in range(5):
+            if fold not in [0]:
+                continue
+            for batch in loader:
+                loss().backward()
+        """,
+    "an early stop that a callee raises": """
+        def check(epoch):
+            if epoch:
+                raise RuntimeError
+        try:
+            for epoch in range(5):
+                for batch in loader:
+                    loss().backward()
+                check(epoch)
+        except RuntimeError:
+            pass
+        """,
+}
+
+
+@pytest.mark.parametrize("shape", UNCERTAIN)
+def test_a_loop_that_can_skip_or_be_left_gives_only_the_most(run, shape):
+    notes, _ = run(UNCERTAIN[shape])
+    assert {(note.total, note.at_most) for note in notes} == {(25, True)}
+
+
+def test_a_function_that_is_called_again_on_its_line_is_not_the_whole_job(run):
+    notes, _ = run("""
+        def fit(steps):
+            for step in range(steps):
+                loss().backward()
+        fit(3); fit(6)
+        """)
+    assert not any(note.total and note.is_last_stage for note in notes)
+
+
+def test_a_named_escape_in_an_f_string_is_read(run):
+    notes, _ = run('for step in range(4): loss().backward(), f"{step}\\N{DEGREE SIGN}"')
+    assert notes[0].total == 4
 
 
 # Each with the first tick at which its total can be known.

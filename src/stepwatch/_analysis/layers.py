@@ -113,7 +113,7 @@ def layers_of(training: Training) -> list[LayerRow]:
         rows += whole * (len(listed) > 1 or not is_explained) + own[1:]
     forward_s, backward_s = (spent[one].get("0", 0.0) for one in (FORWARD, BACKWARD))
     outside = LayerRow(OUTSIDE, "code", forward_s, backward_s, "", 0, 1)
-    rows += [outside] * (bool(rows) and outside.time_s > _LISTED * total)
+    rows += [outside] if rows and outside.time_s > _LISTED * total else []
     return rows
 
 

@@ -51,7 +51,7 @@ def attribute(owner: Any, name: str) -> Any:
     """Returns `owner.name`."""
     kind = type(owner)
     if name == "shape" and (shape := shape_of(owner)) is not None:
-        return shape
+        return tuple(shape)
     if name == "value" and inherits(kind, "absl", "FlagHolder"):
         return _setting(stored(owner, "_flagvalues"), stored(owner, "_name"))
     if type(_member(kind, "__getattribute__")) is not types.WrapperDescriptorType:

@@ -122,7 +122,7 @@ class Variables:
         if isinstance(function, ast.Attribute):
             owner, method = self.value(function.value), function.attr
             if method == "size" and (shape := shape_of(owner)) is not None:
-                return shape[self.integer(arguments[0])] if arguments else shape
+                return shape[self.integer(arguments[0])] if arguments else tuple(shape)
             if method == "get" and type(owner) is dict:
                 key, *default = map(self.value, arguments)
                 return owner.get(objects.plain(key), *default)
