@@ -35,7 +35,7 @@ def opened(browser, url, has_charts=True, expected=None, **options):
     page, trouble, own = (
         kept[0] if kept else browser.new_page(**options),
         [],
-        (url, "data:", "blob:"),
+        (url.partition("?")[0], "data:", "blob:"),
     )
     listeners = {
         "console": lambda message: message.type == "error" and trouble.append(message.text),

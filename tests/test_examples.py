@@ -56,7 +56,7 @@ def test_keras_xor():
 
 def test_jax_digits():
     assert float(stepwatch("run", EXAMPLES / "jax_digits.py").stdout.split()[-1]) < 0.2
-    assert counts(latest()) == (580, 580, 20 * 1797, None)
+    assert counts(latest()) == (580, 580, 20 * 1797, 20)
     assert {one["name"]: one["count"] for one in latest()["compiles"]}["train_step"] == 2
 
 

@@ -13,8 +13,8 @@ from support import (
 FEEDS = ("arrays", "PyDataset", "generator", "tf.data", "torch loader")
 
 
-def assert_planted_costs(report, own, points=3):
-    assert_shares(*second_keras_epoch(report, own), points=points)
+def assert_planted_costs(report, own):
+    assert_shares(*second_keras_epoch(report, own), points=3)
     assert (counts(report), report["notes"]) == ((10, 10, 74, 2), [])
     assert report["metrics"].keys() == {"train", "validation"}
 
@@ -25,8 +25,7 @@ def test_every_feed_on_every_back_end(backend):
     cases = plain_outcome("keras_planted.py", env=env)
     for feed in FEEDS:
         report = cases[feed]["report"]
-        # The script counts Keras's own work as data, and with no wait the epoch is half as long.
-        assert_planted_costs(report, cases[feed], points=6 if feed == "arrays" else 3)
+        assert_planted_costs(report, cases[feed])
         assert report["loop_time_s"]["data"] > 0.35 or feed == "arrays"
         assert ("compile" in report["loop_time_s"]) == (backend != "torch") or feed == "tf.data"
         means = [epoch["batch_s"] * 1000 for epoch in report["epochs"]]

@@ -1,15 +1,11 @@
 """Lightning, the Hugging Face Trainer and accelerate: 2 epochs of 10 steps, 4 to an update."""
 
 import pytest
-from support import ROOT, counts, latest, plain_outcome, python, run_planted
+from support import ROOT, assert_shares, counts, latest, plain_outcome, python, run_planted
 
 
 def assert_planted_costs(report, own, expected=(20, 6, 76, 2)):
-    # The trainer's own work is on no clock of the script's, and a busy machine stretches it. So
-    # each phase must hold all that was planted in it, which leaves none of that for another.
-    assert sum(own["time_s"].values()) > 0.5 * report["loop_s"]
-    for phase, seconds in own["time_s"].items():
-        assert report["loop_time_s"][phase] >= seconds - 0.01 * report["loop_s"], phase
+    assert_shares(report, own, points=3)
     assert (counts(report), report["notes"], report["status"]) == (expected, [], "finished")
 
 

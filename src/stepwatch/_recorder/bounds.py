@@ -66,7 +66,7 @@ class Ticks:
             self._look(frame, merges)
         if self._length and not core.seen & names.DATA:  # a loader's passes are the epochs
             if self._length.next_epoch(self.done) == self.done:
-                core.mark(ops.OUTER_LOOP)
+                core.put(core.now(), ops.OUTER_LOOP, core.track(), 0)
             self._epoch_due = self._length.next_epoch(self.done + 1) or _NEVER
 
     def _look(self, frame: FrameType, merges: bool) -> None:

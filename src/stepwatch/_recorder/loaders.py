@@ -54,6 +54,7 @@ def noted_length(loader: object) -> int | None:
 def _forks(context: Any) -> bool:
     """Whether workers start as copies. Otherwise each imports the script anew."""
     context = sys.modules.get("multiprocessing") if context is None else context
-    ask = attribute(context, "get_start_method")  # multiprocessing's own
-    method = context if type(context) is str else ask and ask(allow_none=True)
+    ask = attribute(context, "get_start_method")
+    is_pythons = attribute(attribute(ask, "__func__"), "__module__") == "multiprocessing.context"
+    method = context if type(context) is str else is_pythons and ask(allow_none=True)
     return method == "fork" if method else sys.platform == "linux" and sys.version_info < (3, 14)

@@ -47,7 +47,7 @@ ENVIRONMENT_STEP = 34  # value: how many environments were stepped at once
 COLLECTIVE = 35  # one has been issued, or a backward pass begins to wait for its own
 SKIPPED = 36  # the next update changed nothing, since its gradients were not finite
 PADDING = 37  # subject: the tokens of a model's input; value: how many of them are padding
-OUTER_LOOP = 38  # the step in hand is the first of a further pass of the loop around its own
+OUTER_LOOP = 38  # subject: a track, whose step in hand begins a pass of the loop around its own
 
 RETURNS_GRADIENTS = 1
 WITH_GRAD = 1

@@ -20,11 +20,11 @@ class Model(lightning.LightningModule):
 
     def training_step(self, batch):
         with planted.own("forward"):  # after a resume, the first log takes about 30 ms
-            self.log("loss", loss := self.slow(**batch)["loss"])
+            self.log("loss", loss := self.slow(**batch)["loss"], prog_bar=True)
         return loss
 
     def validation_step(self, batch):
-        self.log("val_loss", self.slow(**batch)["loss"])
+        self.log("val_loss", self.slow(**batch)["loss"], prog_bar=True)
 
     def on_train_start(self):
         planted.time_s.clear()

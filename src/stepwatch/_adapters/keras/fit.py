@@ -74,16 +74,21 @@ def _attach_epochs(patches: Patches, keras: Any, kind: type[epochs.Epoch]) -> No
 
     def on_epoch_end(listeners: Any, epoch: int, logs: Any = None) -> Advised:
         epochs.end_steps()
-        trainer.log(logs)
         yield
         trainer.epoch_ends()
 
     patches.advise(keras.callbacks.CallbackList, "on_epoch_begin", on_epoch_begin, "steps")
     patches.advise(keras.callbacks.CallbackList, "on_epoch_end", on_epoch_end, "epochs")
+    # By then, Keras has made numbers of the logs.
+    patches.advise(keras.callbacks.History, "on_epoch_end", _log, None)
     patches.on_undo(epochs.end_steps)
     # An epoch that is stopped early goes straight on to its validation.
     for after in ("_get_metrics_result_or_logs", "_validate_and_get_metrics_result"):
         patches.advise(keras.Model, after, _after_steps, None)
+
+
+def _log(history: Any, epoch: int, logs: Any = None) -> None:
+    trainer.log(logs)
 
 
 def _note_flags(model: Any, kind: type[epochs.Epoch]) -> None:

@@ -77,7 +77,7 @@ def track_of(records: Records) -> Ints:
     subject = records.subject.astype(np.int64)
     track = np.where(records.are(ops.METRIC, ops.GC_PAUSE, ops.LOADED, ops.PADDING), 0, -1)
     track = np.where(records.are(ops.LINE, ops.LEAK), subject >> 16, track)
-    return np.where(records.are(ops.DEVICE_LAG, ops.SKIPPED), subject, track)
+    return np.where(records.are(ops.DEVICE_LAG, ops.SKIPPED, ops.OUTER_LOOP), subject, track)
 
 
 def line_samples(records: Records, timeline: Timeline) -> StackSamples:

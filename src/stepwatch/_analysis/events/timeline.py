@@ -29,6 +29,7 @@ class Timeline:
         self.relabellings = 0
         self._positions: dict[int, Ints] = {}
         self.node = tree.translate(file, records.node)
+        self.outer_loop_times = backdated.of(ops.OUTER_LOOP).time
         self._drop_leaks(file, backdated.of(ops.LEAK))
         self._drop_updates(backdated.of(ops.SKIPPED))
         self._follow_device(backdated.of(ops.DEVICE_LAG), file.until)

@@ -141,10 +141,11 @@ RULES = (are_declared, follow_backward_passes, follow_batches, follow_optimizer_
 
 def with_passes_of_loops(timeline: Timeline, steps: StepBounds) -> StepBounds:
     """Returns the steps with the passes that the script's loops show, if no loader feeds them."""
-    begun = timeline.positions_of(ops.OUTER_LOOP)
-    if not len(begun) or steps.has_batch.any():
+    if not len(timeline.outer_loop_times) or steps.has_batch.any():
         return steps
-    return steps.replace(opens_pass=any_between(begun, steps.start - 1, steps.end + 1))
+    # Each is noted as its backward pass or compiled step begins, so that step is the next to end.
+    rows = np.searchsorted(timeline.host_time[steps.end], timeline.outer_loop_times, "right")
+    return steps.replace(opens_pass=np.isin(np.arange(len(steps)), rows))
 
 
 def _used_batches(events: Events) -> LoaderEvents:

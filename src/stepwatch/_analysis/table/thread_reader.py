@@ -119,7 +119,7 @@ class ThreadReader:
             self._pieces[self._blocks :] = [StepTable.concat(self._pieces[self._blocks :])]
             self._blocks += 1
         backdated, host_time = self._backdated[0], timeline.host_time
-        is_context = backdated.are(ops.DEVICE_LAG, ops.SKIPPED)
+        is_context = backdated.are(ops.DEVICE_LAG, ops.SKIPPED, ops.OUTER_LOOP)
         is_context &= backdated.time >= host_time[context]
         self._backdated = [backdated[is_context | (backdated.time > host_time[cut])]]
         self._records = [self._records[0][np.arange(context, timeline.last)]]

@@ -11,6 +11,7 @@ from typing import Any
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller
 from stepwatch._adapters.torch import settings
+from stepwatch._adapters.torch.inspection.graph import recomputes
 from stepwatch._adapters.torch.inspection.layer_names import LayerNames
 from stepwatch._adapters.torch.inspection.round import Round
 from stepwatch._adapters.torch.inspection.stopwatch import Stopwatch
@@ -20,7 +21,7 @@ from stepwatch._devices import following
 from stepwatch._recorder import hot, names, session, stacks
 from stepwatch._recorder.hot import Probe, core
 from stepwatch._recorder.pure_python import stack_from
-from stepwatch._runfile.notes import InspectedRound, InspectedRounds
+from stepwatch._runfile.notes import InspectedRound, InspectedRounds, Settings
 from stepwatch._runfile.phases import BACKWARD, FORWARD
 
 _NO_TRAINING = names.DATA | names.VALIDATION | names.COMPILE | names.CHECKPOINT | names.ENVIRONMENT
@@ -73,8 +74,10 @@ class Inspector:
         return None if is_skipped else inspected.forward(module, args, reached_at)
 
     def _advise_backward(self, outputs: Any = (), /, *args: Any, **kwargs: Any) -> Advised:
-        if self._is_in_backward:
-            if self._round is not None and _is_run_by_autograd():
+        if self._is_in_backward or _is_run_by_autograd():
+            if recomputes(sys.modules["torch"]._C._current_autograd_node()):
+                _note_recomputation()
+            if self._round is not None and self._is_in_backward and _is_run_by_autograd():
                 yield from self._round.inner_backward(outputs)
             return
         if not core.inside(names.BACKWARD) or core.inside(_NO_TRAINING):
@@ -106,6 +109,7 @@ class Inspector:
         """Checkpointing that isn't reentrant recomputes within a block, in the midst of a node."""
 
         def enter(_: Any) -> None:
+            _note_recomputation()
             if self._round is not None and self._is_in_backward:
                 self._recomputing.append(self._round.recompute())
                 next(self._recomputing[-1], None)
@@ -183,6 +187,11 @@ _inspectors: weakref.WeakSet[Inspector] = weakref.WeakSet()
 
 def _is_run_by_autograd() -> bool:
     return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
+
+
+def _note_recomputation() -> None:
+    if session.current and session.current.first_time("recomputation"):
+        session.note(Settings(recomputes=True))
 
 
 def stand_aside() -> None:
