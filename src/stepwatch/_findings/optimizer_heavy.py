@@ -1,4 +1,4 @@
-"""The optimizer's update takes more of the loop than the model's passes do."""
+"""The optimizer's update takes more of the loop than either of the model's passes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from stepwatch._units import duration
 
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     seconds, updates = ledger.left_s(phases.OPTIMIZER), job.work.updates
-    passes_s = sum(map(ledger.spent_s, (phases.FORWARD, phases.BACKWARD, phases.COMPUTE)))
+    passes_s = max(map(ledger.spent_s, (phases.FORWARD, phases.BACKWARD, phases.COMPUTE)))
     if not updates or ledger.share(seconds) < thresholds.OPTIMIZER_HEAVY or seconds < passes_s:
         return
     settings = job.training.process.settings
@@ -38,7 +38,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         severity="severe",
         where=settings.lines.get("optimizer"),
         message=f"Optimizer-heavy (severe): {what} takes {ledger.of_loop(cost)}, or "
-        f"{duration(cost / updates)} each time. That is more than forward and backward together.",
+        f"{duration(cost / updates)} each time. That is more than forward or backward.",
         advice=advice,
         prediction=prediction,
     )

@@ -15,12 +15,12 @@ from planted import own, plant
 BACKEND = keras.backend.backend()
 BATCHES, SIZE, SAMPLES, WAIT_S, STEP_S, CLOSE_S = 5, 8, 37, 0.25, 0.12, 0.5
 X, Y = np.ones((SAMPLES, 4), "float32"), np.ones((SAMPLES, 1), "float32")
-slow, open_sources = True, []
+slow, in_memory, open_sources = True, False, []
 
 
 def work(inputs):
     if slow:
-        plant("model", STEP_S)
+        plant("model", STEP_S + (WAIT_S if in_memory else 0))
     return np.asarray(inputs)
 
 
@@ -179,6 +179,7 @@ if __name__ == "__main__":
         return model
 
     for name, feed in FEEDS.items():
+        in_memory = name == "arrays"  # with no wait to plant, the model gets that time too
         model = record(name, feed)
     model.evaluate(X, Y, callbacks=[callback := sw.keras.Callback(quiet=True)], verbose=0)
     cases["evaluate"] = {"report": callback.report().to_dict()}
