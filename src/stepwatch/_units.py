@@ -26,6 +26,13 @@ def three_digits(number: float) -> str:
     return f"{number:#.3g}"
 
 
+def size(count: float) -> str:
+    """Returns a number of bytes, in decimal units."""
+    if count < 1e6:
+        return f"{count / 1e3:,.0f} kB"
+    return f"{three_digits(count / 1e9)} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
+
+
 def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 

@@ -10,6 +10,7 @@ from stepwatch._cli import run_options
 from stepwatch._cli.bench import bench
 from stepwatch._cli.compare import compare
 from stepwatch._cli.demo import demo
+from stepwatch._cli.explain import explain
 from stepwatch._cli.export import export
 from stepwatch._cli.read import list_runs, report
 from stepwatch._cli.selftest import selftest
@@ -36,6 +37,7 @@ _HELP_OF_RUN = click.Command(
         list_runs,
         report,
         watch,
+        explain,
         whatif,
         tune,
         bench,

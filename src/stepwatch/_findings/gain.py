@@ -53,7 +53,11 @@ UNKNOWN = "The gain can't be predicted."
 
 def between(job: Job, label: str, least_s: float, most_s: float) -> Gain:
     """Returns the gain of a change that saves somewhere between two numbers of seconds."""
-    loop_s = job.loop_s or most_s
+    return of_seconds(job.loop_s or most_s, label, least_s, most_s)
+
+
+def of_seconds(loop_s: float, label: str, least_s: float, most_s: float) -> Gain:
+    """As `between`, for any stretch of `loop_s` seconds."""
     shortest, longest = (max(loop_s - saved, loop_s / 100) for saved in (most_s, least_s))
     found = Prediction.of(loop_s, (shortest * longest) ** 0.5, shortest, longest)
     low, high = (_times(loop_s / seconds) for seconds in (longest, shortest))

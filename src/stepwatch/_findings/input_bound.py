@@ -108,11 +108,7 @@ def _fix(job: Job, limit: str | None, cost: float, remedy: str | None) -> tuple[
         advice = f"A batch loads faster than a worker could hand it over: {cheaper}."
     else:
         advice = f"More workers won't help on {replay.cores:.3g} cores: {cheaper}."
-    if replay.making is None:
-        return advice, gain.at_most(
-            job, "With no wait", cost, "the loader's own work was not measured"
-        )
-    return advice, gain.replayed(job, "With loading twice as fast", Change(faster={phases.DATA: 2}))
+    return advice, gain.at_most(job, "With no wait", cost, "how much cheaper it can be is unknown")
 
 
 def _better_workers(replay: Replay) -> int | None:

@@ -51,3 +51,9 @@ LARGE_TABLE = 1 << 20  # elements: a smaller one fits in a cache, and sparse upd
 PADDING = 0.35  # of the tokens; batches that are padded to their longest often have less
 OPERATOR_S = 60e-6  # with its backward: launching takes about this, so the work is beside the point
 MANY_OPERATORS, TINY_BATCH = 500, 2  # a step's, on the CPU: otherwise the model is simply small
+
+# Of `explain`, where shares are of one step.
+COSTLY_OPERATOR = 0.10  # a rewrite of less is hardly worth an edit
+LOOPED_CALLS = 8  # of one line in a step: fewer are a model's own parts
+SLOW_PRECISION = 0.65  # of float32's peak: float64 has half of it on a CPU
+MOSTLY_ZEROS = 0.97  # a sparse product does far less for each element, so it needs this many

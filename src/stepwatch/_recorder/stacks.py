@@ -104,16 +104,16 @@ def kind_of(frame: Frame) -> str:
     """The script itself is the user's, wherever it lies."""
     is_script = frame[2].get("__name__") in ("__main__", "__mp_main__")
     is_generated = "__autograph_generated_file" in frame[0].co_filename  # with the script's globals
-    return USERS if is_script and not is_generated else _kind_of_file(frame[0].co_filename)
+    return USERS if is_script and not is_generated else kind_of_file(frame[0].co_filename)
 
 
 def is_a_librarys(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return kind.__module__ != "__main__" and _kind_of_file(file or "<") == LIBRARY
+    return kind.__module__ != "__main__" and kind_of_file(file or "<") == LIBRARY
 
 
 @functools.lru_cache(4096)
-def _kind_of_file(file: str) -> str:
+def kind_of_file(file: str) -> str:
     if file.startswith((PACKAGE_FOLDER, "<")) or "__autograph_generated_file" in file:
         return PLUMBING
     if "site-packages" in file or "dist-packages" in file:

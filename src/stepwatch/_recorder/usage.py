@@ -81,19 +81,25 @@ def _affinity(pid: int) -> int:
     return os.cpu_count() or 1
 
 
-def _container_limits() -> list[float]:
-    limits = []
+def control_groups(controller: str) -> list[str]:
+    """Returns the folders of this process's groups and of those above, whose limits hold too."""
+    folders = []
     for line in words(_OWN_GROUPS):
         controllers, _, group = line.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        parts = group.strip("/").split("/")
-        for depth in range(len(parts) + 1):  # a limit on any group above holds too
-            folder = os.path.join(_CONTROL_GROUPS, controllers, *parts[:depth])
-            limit = words(f"{folder}/cpu.max") or [
-                *words(f"{folder}/cpu.cfs_quota_us"),
-                *words(f"{folder}/cpu.cfs_period_us"),
-            ]
-            if len(limit) == 2 and all(word.isdecimal() and int(word) for word in limit):
-                limits.append(int(limit[0]) / int(limit[1]))
+        if not controllers or controller in controllers.split(","):
+            parts = group.strip("/").split("/")
+            above = (parts[:depth] for depth in range(len(parts) + 1))
+            folders += [os.path.join(_CONTROL_GROUPS, controllers, *one) for one in above]
+    return folders
+
+
+def _container_limits() -> list[float]:
+    limits = []
+    for folder in control_groups("cpu"):
+        limit = words(f"{folder}/cpu.max") or [
+            *words(f"{folder}/cpu.cfs_quota_us"),
+            *words(f"{folder}/cpu.cfs_period_us"),
+        ]
+        if len(limit) == 2 and all(word.isdecimal() and int(word) for word in limit):
+            limits.append(int(limit[0]) / int(limit[1]))
     return limits

@@ -7,6 +7,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from stepwatch._trial.background import BackgroundProcess
 from stepwatch._trial.protection import Protection, protected
 
 _SETUP = "stepwatch._trial.setup:begin"
+_LONGEST_CAUSE = 200
 _REFUSED = re.compile("Permission denied|Read-only file system")
 
 
@@ -54,6 +56,20 @@ class Outcome:
         with open(self.log, encoding="utf-8", errors="replace") as lines:
             refused = collections.deque(filter(_REFUSED.search, lines), 1)
         return refused[0].strip() if refused else None
+
+    def cause(self, error: Any) -> str:
+        """Completes "the trial ..." for one that failed, given the report's `error` or None."""
+        if self.status == -getattr(signal, "SIGKILL", 9):
+            return "was killed, as when memory runs out"
+        text = f"exited with status {self.status}"
+        if error:
+            place = f" at {error.where}" if error.where else ""
+            message = " ".join((error.message or "").split())[:_LONGEST_CAUSE]
+            text = f"failed{place} with {error.type}" + f": {message}" * bool(message)
+        elif self.status < 0:
+            text = f"died of signal {-self.status}"
+        refusal = f". A write couldn't be diverted: {self.refusal}" if self.refusal else ""
+        return text + refusal[:_LONGEST_CAUSE]
 
 
 def run_in_background(trial: TrialSpec, limit_s: float) -> Outcome:

@@ -19,7 +19,6 @@ from stepwatch._units import duration
 
 Changes = dict[str, Value]
 
-_LONGEST_CAUSE = 200
 
 
 class TrialError(Exception):
@@ -78,16 +77,5 @@ class Trials:
         except RunFileError as error:
             raise TrialError(f"left no record: {error}", log) from None
         if status:
-            refusal = f". A write couldn't be diverted: {run.refusal}" if run.refusal else ""
-            raise TrialError(_cause(status, job) + refusal[:_LONGEST_CAUSE], log)
+            raise TrialError(run.cause(job.error), log)
         return Trial(job, run.elapsed_s, evidence.read(out))
-
-
-def _cause(status: int, job: Job) -> str:
-    if status == -getattr(signal, "SIGKILL", 9):
-        return "was killed, as when memory runs out"
-    if error := job.error:
-        place = f" at {error.where}" if error.where else ""
-        message = " ".join((error.message or "").split())[:_LONGEST_CAUSE]
-        return f"failed{place} with {error.type}" + f": {message}" * bool(message)
-    return f"died of signal {-status}" if status < 0 else f"exited with status {status}"

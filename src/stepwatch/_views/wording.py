@@ -25,7 +25,7 @@ from stepwatch._analysis.results import (
 from stepwatch._findings import hang, slow_startup
 from stepwatch._findings.finding import Finding
 from stepwatch._findings.report import JobReport, TrainingRow
-from stepwatch._units import clock, counted, duration, percent, three_digits
+from stepwatch._units import clock, counted, duration, percent, size, three_digits
 
 NOT_MEASURED = "not measured"
 
@@ -284,20 +284,14 @@ def _compiles(compiles: list[Compiled]) -> str:
 
 
 def _device(device: DeviceUse) -> str:
-    count, peak, size = len(device.indices or ()), device.peak_memory_bytes, device.memory_bytes
+    count, peak, capacity = len(device.indices or ()), device.peak_memory_bytes, device.memory_bytes
     parts = [f"{count} x " * (count > 1) + plain(device.name)]
     if peak is not None:
-        of = f" of {_bytes(size)} ({percent(peak / size)})" if size else ""
-        parts.append(f"peak memory {_bytes(peak)}{of}")
+        of = f" of {size(capacity)} ({percent(peak / capacity)})" if capacity else ""
+        parts.append(f"peak memory {size(peak)}{of}")
     if device.utilisation is not None:
         parts.append(f"{percent(device.utilisation)} busy")
     return ", ".join(parts + ["synchronised"] * device.exact)
-
-
-def _bytes(count: int) -> str:
-    if count < 1e6:
-        return f"{count / 1e3:,.0f} kB"
-    return f"{three_digits(count / 1e9)} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
 
 
 def _idle(idle: IdleTime, loop_s: float) -> str:

@@ -44,7 +44,7 @@ def note_all(*, is_compiled: bool) -> None:
     torch, devices = sys.modules["torch"], following.current().streams.devices
     if devices and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
         settings.flag_is_on("cuda_launch_blocking", "CUDA_LAUNCH_BLOCKING")
-    threads, living = torch.get_num_threads(), _living()
+    threads, living = torch.get_num_threads(), living_optimizers()
     session.note(
         Settings(
             threads=threads,
@@ -60,6 +60,8 @@ def note_all(*, is_compiled: bool) -> None:
         settings.note_lines(
             threads=("set_num_threads", "OMP_NUM_THREADS"),
             float64=("float64", "double"),
+            autocast=("autocast", "fp16", "bf16", "half", "float16", "bfloat16"),
+            checkpointing=("gradient_checkpointing", "checkpoint", "checkpoint_sequential"),
             device=("device", "cpu"),
             loader=("DataLoader",),
             non_blocking=("non_blocking",),
@@ -68,7 +70,7 @@ def note_all(*, is_compiled: bool) -> None:
         )
 
 
-def _living() -> list[Any]:
+def living_optimizers() -> list[Any]:
     return list(run_state.part(_Optimizers).values())
 
 
@@ -93,7 +95,7 @@ def _described(optimizer: Any) -> OptimizerSettings:
 
 def in_no_optimizer(leaves: list[tuple[Any, int]]) -> list[int]:
     """Returns the nodes that compute a gradient for a parameter which nothing updates."""
-    trained = {id(one): one for optimizer in _living() for one in parameters_of(optimizer)}
+    trained = {id(one): one for optimizer in living_optimizers() for one in parameters_of(optimizer)}
     kind, in_graph = sys.modules["torch"].nn.Parameter, {id(one) for one, _ in leaves}
     # An optimizer's tensor that is not in the graph may be a shard or a master copy of one that is.
     absent = [one for key, one in trained.items() if key not in in_graph and one.requires_grad]

@@ -10,17 +10,20 @@ from importlib import resources
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.results import PhaseRow
 from stepwatch._analysis.source_lines import Listing, listing_of
+from stepwatch._findings.explained import Explained
 from stepwatch._findings.report import JobReport
 from stepwatch._runfile import phases
-from stepwatch._units import duration, percent
-from stepwatch._views import source, wording
+from stepwatch._units import duration, percent, size
+from stepwatch._views import explain_screen, source, wording
 from stepwatch._views.files import replacing
 from stepwatch._views.html.charts import Charts, charts_of
 from stepwatch._views.html.colours import FAINT, NEUTRAL, colours_of
+from stepwatch._views.html.explain_source import files_of
 from stepwatch._views.html.step_charts import REST
 from stepwatch._views.sheet import Sheet
 
@@ -55,6 +58,12 @@ def _as_text(value: Any) -> Any:
     return wording.plain(value) if type(value) is str else value
 
 
+def _with_code(text: str) -> Markup:
+    """Returns a sentence in which what stands between backticks is set as code."""
+    parts = enumerate(wording.plain(text).split("`"))
+    return Markup().join(Markup("<code>%s</code>") % one if at % 2 else one for at, one in parts)
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -65,7 +74,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(duration=duration, percent=percent)
+    environment.filters.update(duration=duration, percent=percent, size=size, with_code=_with_code)
     environment.globals.update(asset=_asset, source=source, wording=wording)
     return environment
 
@@ -156,6 +165,11 @@ def _sheet(sheet: Sheet) -> str:
 def of_sheet(sheet: Sheet) -> str:
     title = f"stepwatch: {sheet.title}"
     return _fill("page.html", title=title, body=_sheet(sheet), drawn=None, state=None)
+
+
+def of_explained(found: Explained) -> str:
+    body = _fill("explain.html", found=found, files=files_of(found), screen=explain_screen)
+    return _fill("page.html", title=f"stepwatch: {found.name}", body=body, drawn=None, state=None)
 
 
 def inline_report(report: JobReport) -> str:

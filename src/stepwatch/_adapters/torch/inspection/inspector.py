@@ -38,7 +38,7 @@ class Inspector:
         self._round: Round | None = None
         self._recomputing: list[Advised] = []
         self.start_run()
-        patches.on_undo(self._detach)
+        patches.on_undo(self.detach)
         _inspectors.add(self)
 
     def start_run(self) -> None:
@@ -49,7 +49,7 @@ class Inspector:
         self._counted_sites, self._uncounted_sites = set[str](), set[str]()
         hot.advise(self._backward, self._advise_backward)
 
-    def _detach(self) -> None:
+    def detach(self) -> None:
         self._drop_round()
         hot.advise(self._backward, None)
         _inspectors.discard(self)
@@ -198,6 +198,12 @@ def stand_aside() -> None:
     """Gives up a round that counts, so that the compiler finds no mode of ours."""
     for inspector in _inspectors:
         inspector.stop_counting()
+
+
+def stop() -> None:
+    """Ends all inspection for this run, so that a profiler sees none of it."""
+    for inspector in list(_inspectors):
+        inspector.detach()
 
 
 def _start_run() -> None:

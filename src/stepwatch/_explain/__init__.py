@@ -1,0 +1,1 @@
+"""`explain`: from a trial or a trace to lines, operators, memory and rewrites."""

@@ -1,0 +1,1 @@
+"""Inside a trial of `explain`: the frameworks' own profilers, and when they run."""
