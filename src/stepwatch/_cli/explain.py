@@ -46,7 +46,12 @@ def explain(
             chosen = protection.choose(unprotected)
             faults.say(f"stepwatch explain: running the first steps of {name}")
             found = trial.of_job(command, name, seconds, limit, chosen)
-    except (TraceError, trial.CannotExplainError, protection.CannotProtectError, StartError) as error:
+    except (
+        TraceError,
+        trial.CannotExplainError,
+        protection.CannotProtectError,
+        StartError,
+    ) as error:
         raise click.UsageError(str(error)) from None
     form.show(Explanation(found))
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
-import signal
 import sys
 
 import click
@@ -13,7 +10,6 @@ from stepwatch._changes.settings import EFFECTS, REORDERED
 from stepwatch._cli import output, trial_options
 from stepwatch._cli.run import command_of
 from stepwatch._launch.child import StartError
-from stepwatch._recorder import session
 
 INTERRUPTED = 130
 

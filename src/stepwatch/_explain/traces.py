@@ -17,7 +17,9 @@ SUFFIXES = (".json", ".json.gz")
 _MOST_ROWS = 500
 
 
-def of_profile(profile: Profile, name: str, path: str, lines: Mapping[str, str | None]) -> Explained:
+def of_profile(
+    profile: Profile, name: str, path: str, lines: Mapping[str, str | None]
+) -> Explained:
     facts, used = profile.facts, min(1.0, profile.least_s(profile.rows) / profile.step_s)
     return Explained(
         name=name,

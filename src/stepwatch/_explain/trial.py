@@ -76,8 +76,12 @@ def _unprofiled(job: Job, facts: TrialFacts) -> tuple[float, int]:
     if job.has_steps:
         rows = job.training.table.steps
         steps = int(rows.count[(rows.host_start > edges[0]) & (rows.host_start <= edges[-1])].sum())
-    if facts.framework != "jax" and not facts.device:  # where the host runs ahead, only the sum tells
-        return float(lengths[lengths <= 2 * np.median(lengths)].mean()), max(1, round(steps / len(lengths)))
+    if (
+        facts.framework != "jax" and not facts.device
+    ):  # where the host runs ahead, only the sum tells
+        return float(lengths[lengths <= 2 * np.median(lengths)].mean()), max(
+            1, round(steps / len(lengths))
+        )
     return float(lengths.mean()), max(1, round(steps / len(lengths)))
 
 
@@ -112,7 +116,9 @@ def _leak(memory: StepMemory | None) -> Iterator[Finding]:
         )
 
 
-def _notes(job: Job, facts: TrialFacts, memory: StepMemory | None, limit: int | None) -> Iterator[str]:
+def _notes(
+    job: Job, facts: TrialFacts, memory: StepMemory | None, limit: int | None
+) -> Iterator[str]:
     if len(job.ranks) > 1:
         yield f"this is the first of {len(job.ranks)} ranks"
     if limit and memory and memory.largest_batch is not None and not facts.device:

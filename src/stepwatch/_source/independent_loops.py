@@ -53,11 +53,11 @@ def _innermost_loop(statements: list[ast.stmt]) -> ast.For | None:
 
 def _assigned(node: ast.AST) -> set[str]:
     targets = (one for one in ast.walk(node) if isinstance(getattr(one, "ctx", None), ast.Store))
-    return {path for one in targets if (path := path_of(one))}  # type: ignore[arg-type]
+    return {path for one in targets if (path := path_of(one))}
 
 
 def _carried(loop: ast.For) -> set[str]:
-    """Returns the variables that a pass reads before it assigns them, or reads from a filled list."""
+    """Returns the variables that a pass changes, and reads before it has assigned them."""
     changed = set().union(*map(_assigned, loop.body))
     for node in ast.walk(loop):
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
@@ -95,4 +95,6 @@ def _reads(statement: ast.stmt) -> frozenset[str]:
     parts = (getattr(statement, name, None) for name in ("value", "iter", "test"))
     read = _sum_in(statement) or next(filter(None, parts), None)
     is_update = isinstance(statement, ast.AugAssign) and _sum_in(statement) is None
-    return (names_in(read) if read else frozenset()) | (_assigned(statement) if is_update else set())
+    return (names_in(read) if read else frozenset()) | (
+        _assigned(statement) if is_update else set()
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +17,6 @@ from stepwatch._trial.protection import Protection
 from stepwatch._units import duration
 
 Changes = dict[str, Value]
-
 
 
 class TrialError(Exception):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 from collections.abc import Iterator
 
+from stepwatch._analysis.trace.profile import ARITHMETIC
 from stepwatch._analysis.trace.step_memory import StepMemory
 from stepwatch._analysis.trace.tables import LineTime, OperatorTime
 from stepwatch._findings.explained import Explained
@@ -40,13 +41,17 @@ def text_of(line: LineTime) -> str:
 
 def limit_of(operator: OperatorTime) -> str:
     limit = _LIMITS.get(operator.limited_by or "", operator.limited_by or "")
-    return f"{limit or 'runs at'} {percent(operator.of_peak)}" if operator.of_peak and operator.limited_by in (None, "arithmetic") else limit
+    if operator.of_peak and operator.limited_by in (None, ARITHMETIC):
+        return f"{limit or 'unclear'}: {percent(operator.of_peak)} of peak"
+    return limit
 
 
 def facts(found: Explained) -> Iterator[tuple[str, str]]:
     for one in found.ranks:
         if (device := one.device) and one.path == found.path:
-            text = f"{found.device or 'the device'} is idle {percent(device.idle_s / device.span_s)}"
+            text = (
+                f"{found.device or 'the device'} is idle {percent(device.idle_s / device.span_s)}"
+            )
             hidden = f", and hides {percent(device.overlap or 0)} of its communication"
             yield "device", f"{text} of the time{hidden * (device.overlap is not None)}"
     if found.memory:
@@ -63,15 +68,21 @@ def _of_memory(memory: StepMemory) -> Iterator[tuple[str, str]]:
     what = "by XLA's analysis" if memory.compiled_bytes else "of tensors"
     yield "memory", f"peak {size(memory.peak_bytes)} {what}: {', '.join(parts)}"
     if memory.lines and memory.lines[0].where:
-        yield "most at", ", ".join(
-            f"{one.where}{f' ({one.layer})' * bool(one.layer)} {size(one.bytes)}"
-            for one in memory.lines[:2]
+        yield (
+            "most at",
+            ", ".join(
+                f"{one.where}{f' ({one.layer})' * bool(one.layer)} {size(one.bytes)}"
+                for one in memory.lines[:2]
+            ),
         )
     if memory.largest_batch is not None and memory.limit_bytes:
         fits = f"about {memory.largest_batch:,}" if memory.largest_batch else "none"
         yield "batch", f"{memory.batch:,} now; {fits} would fit in {size(memory.limit_bytes)}"
     if memory.savings:
-        yield "to free", ", ".join(f"{one.change} (up to {size(one.bytes)})" for one in memory.savings[:2])
+        yield (
+            "to free",
+            ", ".join(f"{one.change} (up to {size(one.bytes)})" for one in memory.savings[:2]),
+        )
 
 
 def _time(seconds: float) -> str:
@@ -101,13 +112,18 @@ def as_text(found: Explained) -> str:
             times = sum(one.forward_s for one in rest), sum(one.backward_s for one in rest)
             summed = LineTime(None, None, None, None, phases.OTHER, *times)
             rows.append([f"{len(rest):,} more", *_figures(found, summed), ""])
-        lines += ["", *(fit(table_row(row, "<>>><", (max(width, 8), 7, 8, 4, 0)), WIDTH) for row in rows)]
+        lines += [
+            "",
+            *(fit(table_row(row, "<>>><", (max(width, 8), 7, 8, 4, 0)), WIDTH) for row in rows),
+        ]
     if found.operators:
-        rows = [["operator", "at", "calls", "step", "limit, and share of the peak"]]
+        rows = [["operator", "at", "calls", "step", "limit"]]
         for one in found.operators[:_OPERATORS]:
             name, calls = fit(plain(one.name.removeprefix("aten::")), 16), f"{one.calls:,.0f}"
-            rows.append([name, _end(one.where, 20), calls, percent(_share(found, one)), limit_of(one)])
-        lines += ["", *(table_row(row, "<<>><", (16, 20, 5, 4, 0), " ") for row in rows), ""]
+            rows.append(
+                [name, _end(one.where, 26), calls, percent(_share(found, one)), limit_of(one)]
+            )
+        lines += ["", *(table_row(row, "<<>><", (16, 26, 5, 4, 0), " ") for row in rows), ""]
     lines += (one.plain for label, text in facts(found) for one in labelled(label, text))
     return "\n".join(line.rstrip() for line in lines)
 
@@ -128,16 +144,25 @@ def as_markdown(found: Explained) -> str:
         if _share(found, one) >= _LEAST_SHARE / 10
     ]
     operators = [
-        [escape(f"{one.name} {one.where or ''}".strip()), f"{one.calls:,.0f}", *_figures(found, one), limit_of(one)]
+        [
+            escape(f"{one.name} {one.where or ''}".strip()),
+            f"{one.calls:,.0f}",
+            *_figures(found, one),
+            limit_of(one),
+        ]
         for one in found.operators
         if _share(found, one) >= _LEAST_SHARE / 2
     ]
-    kernels = [[escape(k.name[:80]), f"{k.calls:,.0f}", _time(k.time_s)] for k in found.kernels[:20]]
+    kernels = [
+        [escape(k.name[:80]), f"{k.calls:,.0f}", _time(k.time_s)] for k in found.kernels[:20]
+    ]
     for header, rows in (
         (("Line", "Forward", "Backward", "Of the step"), lines),
         (("Operator", "Calls", "Forward", "Backward", "Of the step", "Limit"), operators),
         (("Kernel", "Calls", "Time"), kernels),
     ):
         blocks += [markdown.table(header, rows)] * bool(rows)
-    blocks.append("\n".join(f"- {label.capitalize()}: {escape(text)}" for label, text in facts(found)))
+    blocks.append(
+        "\n".join(f"- {label.capitalize()}: {escape(text)}" for label, text in facts(found))
+    )
     return "\n\n".join(blocks) + "\n"

@@ -95,7 +95,9 @@ def _described(optimizer: Any) -> OptimizerSettings:
 
 def in_no_optimizer(leaves: list[tuple[Any, int]]) -> list[int]:
     """Returns the nodes that compute a gradient for a parameter which nothing updates."""
-    trained = {id(one): one for optimizer in living_optimizers() for one in parameters_of(optimizer)}
+    trained = {
+        id(one): one for optimizer in living_optimizers() for one in parameters_of(optimizer)
+    }
     kind, in_graph = sys.modules["torch"].nn.Parameter, {id(one) for one, _ in leaves}
     # An optimizer's tensor that is not in the graph may be a shard or a master copy of one that is.
     absent = [one for key, one in trained.items() if key not in in_graph and one.requires_grad]

@@ -91,7 +91,7 @@ class HostTimeline:
         leading = (own[own.kind == Kind.MARKER], self._trace.of(Kind.STEP), own)
         main = next((np.bincount(one.thread).argmax() for one in leading if len(one)), 0)
         is_node = np.array([name.startswith(_NODE) for name in names])[own.name]
-        own = own[np.isin(own.thread, [main, *np.unique(own.thread[is_node])])]
+        own = own[np.isin(own.thread, np.append(own.thread[is_node], main))]
         for at in range(0, len(own), _CHUNK):
             part = own[at : at + _CHUNK]
             in_step = np.searchsorted(self._steps, part.start, "right") % 2 > 0

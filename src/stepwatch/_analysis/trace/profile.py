@@ -112,7 +112,9 @@ class Profile:
             # The profiler's cost is about the same for each event, and falls on the host.
             events = np.bincount(owners[inside], minlength=count) * ~is_own
             excess = max(0.0, idle_s.sum() + busy_s.sum() - self.step_s)
-            idle_s = np.maximum(idle_s - excess * events / max(1, events.sum()), _LEAST_KEPT * idle_s)
+            idle_s = np.maximum(
+                idle_s - excess * events / max(1, events.sum()), _LEAST_KEPT * idle_s
+            )
         scale = self.step_s / max(idle_s.sum() + busy_s.sum(), 1e-12)
         for row, waited, worked in zip(host.rows, idle_s * scale, busy_s * scale, strict=True):
             row.seconds, row.idle_s = float(waited + worked), float(waited) * bool(len(kernels))

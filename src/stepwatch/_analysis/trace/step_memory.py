@@ -100,6 +100,7 @@ def of_trace(trace: Trace, facts: TrialFacts, batch: int | None, limit: int | No
     if limit and batch and growing.any():
         room = (limit - facts.overhead_bytes - fixed[growing > 0]) * _USABLE
         largest = max(0, int((room / growing[growing > 0]).min() * batch))
+        largest -= largest % 10 ** max(0, len(str(largest)) - 3)
     slots = ((times[order] - start) / (end - start) * (_POINTS - 1)).astype(int)
     highest = np.zeros(_POINTS, np.int64)
     np.maximum.at(highest, slots, total)
@@ -191,7 +192,7 @@ def _savings(
         if (at := next((n for n, part in enumerate(parts) if part.isdecimal()), None)) is not None:
             lists.setdefault(".".join([*parts[:at], "*"]), Counter())[parts[at]] += one.size
     for name, each in lists.items():
-        if name != "*" or len(each) > 2:  # one block's are there again while it is recomputed
+        if len(each) > 2:  # one block's are there again while it is recomputed
             found.append(Saving(f"checkpointing {name}", each.total() - max(each.values())))
     notable = [one for one in found if one.bytes >= _NOTABLE * kinds.total()]
     return sorted(notable, key=lambda one: -one.bytes)

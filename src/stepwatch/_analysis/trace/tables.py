@@ -58,7 +58,9 @@ def _split(rows: list[Row]) -> tuple[float, float]:
 
 
 def _layer(profile: Profile, rows: list[Row]) -> str | None:
-    name, own = next(iter(grouped(rows, lambda r: like_layers(profile.places[r.place].layer)).items()))
+    name, own = next(
+        iter(grouped(rows, lambda r: like_layers(profile.places[r.place].layer)).items())
+    )
     return name if name and seconds_of(own) >= _MAIN_PART * seconds_of(rows) else None
 
 

@@ -85,7 +85,7 @@ def _read(file: IO[bytes] | gzip.GzipFile, path: str) -> Trace:
     head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
     file.seek(0)
     columns = [array(code) for code in "ddbiiqi"]
-    adders = [column.append for column in columns]
+    adders: list[Any] = [column.append for column in columns]
     names, threads, details = dict[str, int](), dict[object, int](), _Details()
     first = None
     for event in ijson.items(file, "item" if head.lstrip()[:1] == "[" else "traceEvents.item",
@@ -109,7 +109,9 @@ def _read(file: IO[bytes] | gzip.GzipFile, path: str) -> Trace:
             link, detail = args.get("correlation", -1), details.of_kernel(args)
         first = float(event["ts"]) if first is None else first
         start, number = (float(event["ts"]) - first) / 1e6, names.setdefault(name, len(names))
-        for add, value in zip(adders, (start, length, kind, number, thread, link, detail), strict=True):
+        for add, value in zip(
+            adders, (start, length, kind, number, thread, link, detail), strict=True
+        ):
             add(value)
         if len(columns[0]) > MOST_EVENTS:
             raise TraceError(f"{path} has over {MOST_EVENTS:,} events: profile fewer steps")

@@ -52,8 +52,9 @@ def find_launch_gaps(claims: Claims) -> Iterator[Finding]:
             rows,
             "launch_gaps",
             f"the device runs {calls_of(rows):,} operators a step faster than the host can launch "
-            "them, most of all those{at}" if claims.where(rows) else
-            f"the device runs {calls_of(rows):,} operators a step faster than they are launched",
+            "them, most of all those{at}"
+            if claims.where(rows)
+            else f"the device runs {calls_of(rows):,} operators a step faster than they are launched",
             'Use larger batches, or torch.compile(mode="reduce-overhead").',
             (0.0, 0.9),
         )

@@ -72,7 +72,9 @@ def find(claims: Claims) -> Iterator[Finding]:
             if fused.name == "attention" and "transformers" in place.file and not place.is_users:
                 edit = 'Load the model with attn_implementation="sdpa".'
             evidence = f"{fused.name} is written out{{at}}, so each part goes through memory"
-            yield claims.finding(rows, fused.name.replace(" ", "_").lower(), evidence, edit, fused.saved)
+            yield claims.finding(
+                rows, fused.name.replace(" ", "_").lower(), evidence, edit, fused.saved
+            )
 
 
 def _short(row: Row) -> str:

@@ -66,7 +66,9 @@ def find_python_loops(claims: Claims) -> Iterator[Finding]:
             continue
         edit = "Stack the items along a further dimension, and call each operator once for all."
         if len(max((row.shapes for row in rows if row.phase != BACKWARD), key=len)) > 1:
-            edit = "Call the torch._foreach_ functions on the whole list, or pad and stack the items."
+            edit = (
+                "Call the torch._foreach_ functions on the whole list, or pad and stack the items."
+            )
         yield claims.finding(
             rows,
             "python_loop",

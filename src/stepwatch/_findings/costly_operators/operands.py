@@ -76,7 +76,9 @@ def find_dense_embedding(claims: Claims) -> Iterator[Finding]:
     tables = {shapes[:2] for row in rows if row.phase == FORWARD for shapes in row.shapes}
     sparse = {one for one, ids in tables if math.prod(ids) <= thresholds.ROWS_LOOKED_UP * one[0]}
     sparse = {one for one in sparse if math.prod(one) >= thresholds.LARGE_TABLE}
-    filling = [r for r in rows if r.phase == BACKWARD and "aten::embedding_dense_backward" in r.inner]
+    filling = [
+        r for r in rows if r.phase == BACKWARD and "aten::embedding_dense_backward" in r.inner
+    ]
     updating = [row for row in claims.left if row.phase == OPTIMIZER and row.shapes]
     weights = {shapes[0] for row in updating for shapes in row.shapes if shapes}
     if sum(map(math.prod, sparse)) < 0.8 * sum(map(math.prod, weights)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from stepwatch._analysis.trace.attribution import PYTHON, Row
 from stepwatch._analysis.trace.profile import ARITHMETIC, CALLS, MEMORY, Profile, seconds_of
 from stepwatch._analysis.trace.tables import grouped
-from stepwatch._findings.finding import Finding, at
+from stepwatch._findings.finding import Finding
 from stepwatch._runfile.phases import DATA, OPTIMIZER
 from stepwatch._units import percent
 
@@ -17,7 +17,7 @@ _MESSAGES = {
     _OTHER_CODE: "goes to code that is no operator",
     CALLS: "goes to operators that are too small to be worth their calls",
     MEMORY: "goes to operators that wait for memory",
-    ARITHMETIC: "goes to matrix products that are near the peak",
+    ARITHMETIC: "goes to matrix products that arithmetic limits",
     None: "goes to operators with no clear limit",
 }
 _ADVICE = {
@@ -35,7 +35,10 @@ def of(profile: Profile) -> Finding:
     def cause(row: Row) -> str | None:
         if row.phase in (DATA, OPTIMIZER):
             return row.phase
-        return _OTHER_CODE if row.name == PYTHON else profile.limit_of([row])
+        return _OTHER_CODE if row.name == PYTHON else limits[row.place, row.name]
+
+    operators = grouped(profile.rows, lambda row: (row.place, row.name))
+    limits = {key: profile.limit_of(rows) for key, rows in operators.items()}
 
     of_peak = min(1.0, profile.least_s(profile.rows) / profile.step_s)
     main, rows = next(iter(grouped(profile.rows, cause).items()))

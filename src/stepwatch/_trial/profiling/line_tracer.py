@@ -132,7 +132,9 @@ class LineTracer:
     def _layer(self, module: Any) -> str:
         if id(module) not in self._layers:
             for name, part in module.named_modules():
-                self._layers.setdefault(id(part), name or type(module).__name__)
+                is_clear = name and not name[0].isdecimal()
+                whole = name if is_clear else f"{type(module).__name__}.{name}".rstrip(".")
+                self._layers.setdefault(id(part), whole)
         return self._layers[id(module)]
 
 

@@ -30,7 +30,9 @@ def note(facts: TrialFacts, device: Any, *, with_graphs: bool = False) -> None:
         with contextlib.suppress(RuntimeError, NotImplementedError):  # it may have no storage
             if tensor.device == (device or torch.device("cpu")):
                 storage = getattr(tensor, "_local_tensor", tensor).untyped_storage()
-                storages.setdefault(storage.data_ptr(), (storage.data_ptr(), storage.nbytes(), kind))
+                storages.setdefault(
+                    storage.data_ptr(), (storage.data_ptr(), storage.nbytes(), kind)
+                )
     facts.storages = list(storages.values())
     if device:
         free, facts.limit_bytes = torch.cuda.mem_get_info()

@@ -28,9 +28,9 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 class TorchProfiler:
     def __init__(self, facts: TrialFacts) -> None:
         inspector.stop()
-        self._facts, self._profile = facts, Any
-        self._range = getattr(torch._C._profiler, "_RecordFunctionFast", None)
-        self._range = self._range or torch.profiler.record_function
+        self._facts = facts
+        slower = torch.profiler.record_function
+        self._range = getattr(torch._C._profiler, "_RecordFunctionFast", slower)
         on_gpu = following.current().streams.devices and torch.cuda.is_available()
         self._device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else None
         facts.device = torch.cuda.get_device_name() if on_gpu else None

@@ -88,7 +88,7 @@ class JaxProfiler(_XPlaneProfiler):
         self._write(path, self._events())
 
     def _events(self) -> Iterator[dict[str, Any]]:
-        origins = {}
+        origins: dict[tuple[Any, Any], hlo.Origin] = {}
         for module in (one for program in _programs() for one in program.hlo_modules()):
             origins.update({(module.name, n): o for n, o in hlo.origins(module.to_string())})
         recorded = sys.modules["jax"].profiler.ProfileData.from_file(self._recorded())
@@ -156,7 +156,7 @@ class TensorFlowProfiler(_XPlaneProfiler):
         places: dict[str, int] = {}
         with open(self._recorded(), "rb") as file:
             space = xplane_pb2.XSpace.FromString(file.read())
-        for plane, line in ((plane, line) for plane in space.planes for line in plane.lines):
+        for plane, line in ((each, line) for each in space.planes for line in each.lines):
             for one in line.events:
                 name = plane.event_metadata[one.metadata_id].name
                 start = line.timestamp_ns + one.offset_ps / 1e3

@@ -26,6 +26,8 @@ def files_of(found: Explained) -> dict[str, list[Listed]]:
         for number in sorted(n for n in near if n in own or 0 < n < len(texts)):
             if rows and rows[-1][0] != number - 1:
                 rows.append((None, "...", None))
-            rows.append((number, "".join(texts[number - 1 : number]).expandtabs(4), own.get(number)))
+            rows.append(
+                (number, "".join(texts[number - 1 : number]).expandtabs(4), own.get(number))
+            )
         files[file] = rows
     return files
