@@ -42,7 +42,8 @@ def judge(name):
     is_named = first["setting"] == CURES[name] and line.endswith(f"cause: {name}")
     wrong = [one["setting"] for one in mended["findings"] if one["kind"] == "costly-operator"]
     gain, predicted = slow["step_s"] / mended["step_s"], first["prediction"]
-    low, high = predicted["range"] if predicted else (None, None)
+    longest, shortest = predicted["predicted_range_s"][::-1] if predicted else (1, 1)
+    low, high = slow["step_s"] / longest, slow["step_s"] / shortest
     print(
         f"{name:18} {'named' if is_named else 'MISSED':7}"
         f"{','.join(str(one['setting']) for one in slow['findings']):22} gain {gain:5.1f} "

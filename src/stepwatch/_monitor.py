@@ -49,7 +49,7 @@ class Monitor:
         self._rest = _REST_OF_A_LAUNCHER_ON_A_TERMINAL if is_brisk else _REST
         self._live: LiveRun | None = None
         self._epochs_shown, self._shown_at, self._is_hung = 0, -_BRIEF_EPOCHS_EVERY_S, False
-        self._explained_no_eta = False
+        self._explained_no_eta, self._warned_of = False, set[str]()
         self._fault: Exception | None = None
         self._stop_signal, self._running = _thread.allocate_lock(), _thread.allocate_lock()
         self._stop_signal.acquire()
@@ -109,6 +109,10 @@ class Monitor:
         elif self._is_hung and not at.hang and now.status == "running":
             self._screen.keep(["stepwatch: the job is making progress again"])
         self._is_hung = bool(at.hang)
+        for kind, warning in live.warnings(at).items() if now.rank == 0 else ():
+            if kind not in self._warned_of:
+                self._warned_of.add(kind)
+                self._screen.keep([warning])
         if self._draws and now.rank == 0:
             if epochs := self._epochs_to_show(now):
                 self._screen.keep([live.epoch_line(now, epoch) for epoch in epochs])

@@ -7,7 +7,7 @@ from typing import Any
 from stepwatch._adapters import spans, trainer
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
-from stepwatch._passive import length_of
+from stepwatch._passive import attribute, length_of
 from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import phases
 
@@ -44,10 +44,12 @@ class _TrainerSteps:
     def __init__(self) -> None:
         self._waiting: list[tuple[int, int | None]] = []
 
-    def time_fetch(self, *_: Any, **__: Any) -> Advised:
+    def time_fetch(self, owner: Any, /, *_: Any, **__: Any) -> Advised:
         trainer.step_starts()
         fetched = yield from within(spans.DATA)
-        self._waiting = [(batch_size(batch), trainer.tokens_in(batch)) for batch in fetched[0]]
+        # In trl, each step fetches the prompts of a whole generation, and learns from its part.
+        parts = attribute(attribute(owner, "args"), "steps_per_generation") or 1
+        self._waiting = [(batch_size(one) // parts, trainer.tokens_in(one)) for one in fetched[0]]
         self._next_batch()
 
     def _next_batch(self) -> None:

@@ -5,7 +5,7 @@ from stepwatch._runfile import phases
 
 # A transform may be a module, and a dataset may convert tensors or cache them on disk.
 _OPAQUE = names.DATA | names.COMPILE | names.CHECKPOINT
-_MODEL = names.FORWARD | names.BACKWARD | names.COMPUTE
+_MODEL = names.GENERATES | names.FORWARD | names.BACKWARD | names.COMPUTE
 
 DATA = names.automatic(phases.DATA, names.DATA, _OPAQUE)
 TRANSFER = names.automatic(
@@ -27,7 +27,12 @@ COMPILE = names.automatic(phases.COMPILE, names.COMPILE, names.COMPILE | names.D
 CAPTURE = names.automatic(phases.COMPILE, 0, _OPAQUE | _MODEL)  # of a graph; its calls are recorded
 CHECKPOINT = names.automatic(phases.CHECKPOINT, names.CHECKPOINT, _OPAQUE | _MODEL)
 VALIDATION = names.automatic(phases.VALIDATION, names.VALIDATION, names.VALIDATION)
-ROLLOUT = names.automatic(phases.ROLLOUT, 0, _OPAQUE)
+ROLLOUT = names.automatic(phases.ROLLOUT, names.ROLLS_OUT, _OPAQUE)
+GENERATE = names.automatic(phases.GENERATE, names.GENERATES, _OPAQUE | names.GENERATES)
+PROMPT = names.automatic(phases.PROMPT, 0, _OPAQUE)
+# A model that scores or is referred to gets no `forward` of its own.
+REWARD = names.automatic(phases.REWARD, names.REWARDS | names.FORWARD, _OPAQUE)
+REFERENCE = names.automatic(phases.REFERENCE, names.FORWARD, _OPAQUE | _MODEL)
 ENVIRONMENT = names.automatic(phases.ENVIRONMENT, names.ENVIRONMENT, _OPAQUE | names.ENVIRONMENT)
 MARK_IN_LOOP = names.automatic(None, 0, _OPAQUE | _MODEL | names.OPTIMIZER)
 # A framework's own loop that is neither training nor known to be validation.

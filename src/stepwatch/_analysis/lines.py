@@ -75,6 +75,16 @@ def in_loop(training: Training, nodes: Flags, rows: Flags | None = None) -> Samp
     return Samples(training.process, taken.replace(site=unknown))
 
 
+def without_a_loop(training: Training) -> tuple[list[Samples], float]:
+    """Returns the samples of a whole process but for its imports, and the seconds that they have."""
+    process, taken = training.process, training.table.samples
+    importing = [
+        n for n in np.unique(taken.site).tolist() if sampled_stack(process.file, n).is_importing
+    ]
+    own = taken[~np.isin(taken.site, importing) & (taken.site > 0)]
+    return [Samples(process, own)], process.wall_s * own.weight.sum() / max(1, taken.weight.sum())
+
+
 def stepwatchs_share(training: Training, nodes: Flags) -> Share:
     """Returns the part of some nodes' time that went to stepwatch's own code."""
     taken = _host_work(training, nodes, None)

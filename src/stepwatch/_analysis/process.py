@@ -22,7 +22,7 @@ from stepwatch._runfile import notes, ops
 from stepwatch._runfile.reader import FileReader, Gap, ProcessFile
 from stepwatch._runfile.records import Records
 
-_RECENT_READINGS = 64
+_RECENT_READINGS, _TREND_READINGS = 80, 256
 _LARGEST_KEPT_BLOCK = 8 << 20
 _MOST_FOLLOWED_BYTES = 200_000_000  # of files; their tables take some three times that
 _BYTES_A_READER = 300_000  # of a file, for the records that its reader has yet to settle
@@ -132,7 +132,7 @@ class ProcessReader:
     def read(self) -> Process:
         self.catch_up()
         track, readings = self._training_track(), Readings.concat(self._readings)
-        self._readings = [readings[-_RECENT_READINGS:] if self._is_live else readings]
+        self._readings = [_thinned(readings) if self._is_live else readings]
         others = [] if self._is_live else [t for n, t in self._threads.items() if n != track]
         return Process(
             self.file,
@@ -183,6 +183,18 @@ class ProcessReader:
             )
 
         return max(self._threads, key=claim, default=1)
+
+
+def _thinned(readings: Readings) -> Readings:
+    """Returns the recent ones, and enough of the earlier ones on memory to show its trend."""
+    kept = np.arange(len(readings)) >= len(readings) - _RECENT_READINGS
+    for counter in (Counter.MEMORY_MIB, Counter.DEVICE_ALLOCATED_BYTES):
+        own = np.flatnonzero(readings.counter == counter)
+        if len(own) > 2 * _TREND_READINGS:  # evenly in time, since earlier ones are thinned already
+            times = readings.time[own]
+            own = own[np.searchsorted(times, np.linspace(times[0], times[-1] - 1, _TREND_READINGS))]
+        kept[own] = True
+    return readings[kept]
 
 
 @cache

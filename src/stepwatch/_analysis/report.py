@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from stepwatch._analysis import lines, usage
+from stepwatch._analysis import lines, slow_samples, usage
 from stepwatch._analysis.flops import flops_of
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.layers import layers_of
 from stepwatch._analysis.lines import Line
 from stepwatch._analysis.live.position import position_of
 from stepwatch._analysis.loop.rules import Reason
+from stepwatch._analysis.memory import memory_of
 from stepwatch._analysis.ranks import attempts
 from stepwatch._analysis.results import (
     SCHEMA,
@@ -20,13 +21,16 @@ from stepwatch._analysis.results import (
     DeviceUse,
     EpochRow,
     Flops,
+    Git,
     JobError,
     LayerRow,
     LineRow,
     Means,
+    Memory,
     PhaseRow,
     Progress,
     RankRow,
+    SlowSample,
     StartupRow,
     SystemUse,
     Work,
@@ -76,6 +80,9 @@ class Figures:
     device: DeviceUse | None
     lines: list[LineRow]
     system: SystemUse | None
+    memory: Memory
+    slow_samples: list[SlowSample]
+    git: Git
     beside_s: dict[str, dict[str, float]]
     own_cost_s: float | None
     progress: Progress
@@ -112,6 +119,9 @@ def figures_of(job: Job) -> Figures:
         device=usage.device(job.training) if first else None,
         lines=_lines(job),
         system=usage.system(job.training, job.workers) if first else None,
+        memory=memory_of(job.training) if first else Memory(),
+        slow_samples=slow_samples.of(job).samples,
+        git=Git(job.noted(notes.Process).commit, job.noted(notes.Process).is_dirty),
         beside_s=job.beside(),
         own_cost_s=job.own_cost_s,
         progress=job.progress,
@@ -187,7 +197,8 @@ def _lines(job: Job) -> list[LineRow]:
     Of a line in the workers, `time_s` is its part of the trainer's wait.
     """
     if not job.has_steps:
-        return []
+        samples, seconds = lines.without_a_loop(job.training) if job.first else ([], 0.0)
+        return [_line_row("script", None, line, seconds) for line in lines.busiest(samples)[:10]]
     training, rows = job.training, []
     for phase, seconds in job.loop_time_s.items():
         seconds -= float(job.unfollowed_s.sum()) if phase == phases.OTHER else 0.0

@@ -35,6 +35,9 @@ class Work:
     real_tokens_per_s: float | None = None
     environment_steps: int | None = None
     environment_steps_per_s: float | None = None
+    generated_tokens: int | None = None
+    generated_tokens_per_s: float | None = None  # over the whole loop
+    ended_share: float | None = None  # of the decoding, that went to sequences which had ended
 
 
 @dataclass(frozen=True)
@@ -139,8 +142,46 @@ class SystemUse:
 
 
 @dataclass(frozen=True)
+class MemoryUse:
+    peak_bytes: int
+    limit_bytes: int | None
+    by_phase: dict[str, int]  # the peak of each; "training" stands for all the phases of a step
+    full_in_s: float | None  # if it keeps growing as it has
+
+
+@dataclass(frozen=True)
+class HostMemory(MemoryUse):
+    workers_bytes: int | None  # what child processes hold alone, at most
+    limited_by: str | None
+
+
+@dataclass(frozen=True)
+class DeviceMemory(MemoryUse):
+    reserved_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Memory:
+    host: HostMemory | None = None
+    device: DeviceMemory | None = None
+
+
+@dataclass(frozen=True)
+class SlowSample:
+    index: int
+    path: str | None
+    time_s: float  # each time that it is loaded
+
+
+@dataclass(frozen=True)
+class Git:
+    commit: str | None
+    dirty: bool | None
+
+
+@dataclass(frozen=True)
 class LineRow:
-    source: str  # "loop", "workers" or "slow steps"
+    source: str  # "loop", "workers", "slow steps", or "script" where there is no loop
     phase: str | None
     where: str
     file: str
@@ -235,3 +276,5 @@ class Progress:
     culprit: Culprit | None = None
     at_the_latest: bool = False  # the script may stop early
     eta_scope: str | None = None  # "job", or "epoch" if the job may hold more than this one
+    deadline_s: float | None = None  # until the queue's time limit
+    memory_full_in_s: float | None = None

@@ -50,13 +50,13 @@ class Listing:
 
 def listing_of(job: Job) -> Listing:
     """Returns the loop, and then each of the user's functions that takes time in it."""
-    if not job.has_steps:
+    if not job.first:
         return Listing(0.0, 0, 0.0, [])
     training = job.training
     spent = defaultdict[Frame, Counter[str]](Counter)
     depths, samples, unsampled_s = dict[tuple[str, str], int](), 0, 0.0
-    for phase, seconds in training.time_s.items():
-        taken = lines.in_loop(training, training.table.tree.booked_to(phase))
+    parts = _by_phase(job)
+    for phase, seconds, taken in parts:
         total = int(np.sum(taken.taken.weight))
         samples, unsampled_s = samples + len(taken.taken), unsampled_s + seconds * (not total)
         for stack, weight, _ in taken.stacks() if total else ():
@@ -67,7 +67,7 @@ def listing_of(job: Job) -> Listing:
             ):
                 spent[frame][phase] += seconds * weight / total  # type: ignore[assignment]
                 depths.setdefault((frame.file, frame.function), len(own) - depth)
-    loop_s, excerpts = training.loop_s or 0.0, []
+    loop_s, excerpts = sum(seconds for _, seconds, _ in parts), []
     for file, function in sorted(depths, key=depths.__getitem__):
         own_lines = {
             f.line: s for f, s in spent.items() if (f.file, f.function) == (file, function)
@@ -80,6 +80,17 @@ def listing_of(job: Job) -> Listing:
             break
         del excerpts[0]
     return Listing(loop_s, samples, unsampled_s, excerpts)
+
+
+def _by_phase(job: Job) -> list[tuple[str, float, lines.Samples]]:
+    training, tree = job.training, job.training.table.tree
+    if not job.has_steps:
+        (samples,), seconds = lines.without_a_loop(training)
+        return [(phases.OTHER, float(seconds), samples)]
+    spent = training.time_s.items()
+    return [
+        (name, seconds, lines.in_loop(training, tree.booked_to(name))) for name, seconds in spent
+    ]
 
 
 def _is_a_loop(text: str) -> bool:

@@ -17,7 +17,7 @@ from stepwatch._analysis.table.step_table import NOT_STEP_TIME, StepTable
 from stepwatch._analysis.table.warmup import WINDOW, warmup_steps
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Floats, Ints
-from stepwatch._runfile.notes import InspectedRound
+from stepwatch._runfile.notes import Generation, InspectedRound
 
 _ACCUMULATING = 1.25  # steps an update; a loss scaler that skips some updates gives less
 
@@ -167,7 +167,18 @@ class Training:
 
         has_real_tokens = steps.padding() is not None and total(steps.tokens)
         stepped = total(steps.environment_steps) or None
+        made = self.process.file.note(Generation)
+        ended = made.ended / made.checked if made.checked else None
+        generated = None if self.is_a_part else round(made.positions * (1 - (ended or 0.0))) or None
+        generates_in_loop = self.loop_s and any(
+            phases.GENERATE in p for p in self.table.loop_own_times
+        )
         return Work(
+            generated_tokens=generated,
+            generated_tokens_per_s=generated / (self.loop_s or 1.0)
+            if generated and generates_in_loop
+            else None,
+            ended_share=ended,
             steps=int(steps.count.sum()),
             updates=int(steps.updates.sum()) or None,
             samples=total(steps.samples),

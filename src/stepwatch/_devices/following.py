@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from stepwatch._devices import device_memory
 from stepwatch._devices.streams import Streams
 from stepwatch._devices.torch_device import TorchDevice, devices_in_use
-from stepwatch._recorder import faults, hot, run_state, session
+from stepwatch._recorder import faults, hot, memory_watch, run_state, session  # noqa: F401
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import notes, ops
 
@@ -61,7 +62,9 @@ class Following:
                 self._note(devices)
             if devices:
                 peak = max(device.peak_memory() for device in devices)
-                core.put(core.now(), ops.DEVICE_MEMORY, 0, peak)
+                device_memory.record(peak, *max(device.memory_now() for device in devices))
+            else:
+                device_memory.record_of_xla()
             if uses := [use() for use in self._utilisation]:
                 core.put(core.now(), ops.DEVICE_USE, 0, sum(uses) // len(uses))
         except Exception as error:

@@ -58,6 +58,14 @@ class TorchDevice:
         peak = getattr(self.module, "max_memory_allocated", None)
         return int(peak(self.index)) if peak else 0
 
+    def memory_now(self) -> tuple[int, int]:
+        """Returns the bytes that are allocated, and those that the allocator has reserved."""
+        readers = (
+            getattr(self.module, f"memory_{name}", None) for name in ("allocated", "reserved")
+        )
+        allocated, reserved = (int(read(self.index)) if read else 0 for read in readers)
+        return allocated, reserved
+
     def nvidia_utilisation(self) -> Callable[[], int] | None:
         with contextlib.suppress(Exception):  # optional, and not for every GPU
             if self.kind == "cuda" and not sys.modules["torch"].version.hip:

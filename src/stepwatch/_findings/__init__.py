@@ -10,6 +10,7 @@ from stepwatch._findings import (
     communication_bound,
     compile_heavy,
     compute_bound,
+    deadline,
     epoch_start,
     failure,
     garbage_collection,
@@ -17,7 +18,9 @@ from stepwatch._findings import (
     host_sync,
     input_bound,
     memory_growth,
+    no_loop,
     optimizer_heavy,
+    out_of_memory,
     overhead_bound,
     padding,
     periodic_stall,
@@ -25,6 +28,7 @@ from stepwatch._findings import (
     single_stall,
     skipped_batches,
     slow_line,
+    slow_samples,
     slow_startup,
     slowdown,
     straggler,
@@ -42,6 +46,7 @@ OnFault = Callable[[str, Exception], None]
 # Each rule sees only the seconds that those before it have left, so specific causes come first.
 FROM_OUTSIDE: list[Rule] = [
     skipped_batches.find,
+    slow_samples.find,
     hardware.find_too_many_threads,
     busy_machine.find,
     straggler.find,
@@ -88,7 +93,7 @@ OF_A_PHASE: list[Rule] = [
     slow_line.find,
     unexplained.find,
 ]
-BESIDE_THE_LOOP: list[Rule] = [slow_startup.find, memory_growth.find]
+BESIDE_THE_LOOP: list[Rule] = [slow_startup.find, memory_growth.find, memory_growth.find_in_workers]
 
 
 def findings_of(job: Job, on_fault: OnFault, *, is_whole_job: bool = True) -> list[Finding]:
@@ -104,9 +109,12 @@ def findings_of(job: Job, on_fault: OnFault, *, is_whole_job: bool = True) -> li
                 on_fault(f"the rule {rule.__module__.rpartition('.')[2]} failed", error)
         return found
 
-    hangs = apply([hang.find]) if is_whole_job else []
+    hangs = apply([hang.find, deadline.find]) if is_whole_job else []
+    no_memory = apply([out_of_memory.find]) if is_whole_job else []
+    if by_line := apply([no_loop.find]):
+        return hangs + failure.heeded(job, by_line, no_memory)
     if too_little := list(too_little_data.find(job, ledger)):
-        return hangs + too_little + apply([slow_startup.find])
+        return hangs + failure.heeded(job, too_little + apply([slow_startup.find]), no_memory)
     if job.progress.hang:
         hang.claim_its_time(job, ledger)
     found = apply(FROM_OUTSIDE)
@@ -118,5 +126,9 @@ def findings_of(job: Job, on_fault: OnFault, *, is_whole_job: bool = True) -> li
     brief = [one for one in beside if slow_startup.is_brief(one)]
     beside = [one for one in beside if one not in brief]
     first, last = (beside, []) if leading else ([], beside)
+    first += [one for one in last if one.severity == "severe"]  # it will run out of memory
+    last = [one for one in last if one not in first]
     ranked = first + leading + sorted(found + last, key=lambda one: -(one.cost_s or 0.0)) + brief
-    return hangs + failure.heeded(job, ranked if ranked or hangs else [unexplained.NO_VERDICT])
+    return hangs + failure.heeded(
+        job, ranked if ranked or hangs else [unexplained.NO_VERDICT], no_memory
+    )

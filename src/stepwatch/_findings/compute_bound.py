@@ -10,10 +10,11 @@ from stepwatch._analysis.job import Job
 from stepwatch._analysis.lines import Line
 from stepwatch._analysis.results import LayerRow
 from stepwatch._analysis.whatif.prediction import Change
-from stepwatch._findings import commands, slowdown, thresholds, unexplained
+from stepwatch._findings import commands, generating, slowdown, thresholds, unexplained
 from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
+from stepwatch._runfile.notes import Frameworks
 from stepwatch._units import percent
 
 _MOST_NAMED = 3
@@ -46,6 +47,17 @@ def _compute_bound(job: Job, ledger: Ledger) -> Finding:
         advice = f"To go faster, start with that line. For its operators, run {explain}."
     if specific := _specific_advice(job, ledger):
         advice = f"{specific} For more, run {explain}."
+    frameworks = job.noted(Frameworks).keys()
+    if max(work, key=work.__getitem__) == phases.GENERATE:
+        advice = generating.advice(job)
+    elif frameworks & {"xgboost", "lightgbm"} and work.keys() == {phases.COMPUTE}:
+        advice = (
+            "Growing the trees takes the time: try more threads, fewer bins or shallower trees."
+        )
+    elif not frameworks & {"torch", "jax", "tensorflow"}:
+        advice = (
+            "To go faster, speed up the model itself: `stepwatch report --source` has its lines."
+        )
     if job.training_workers:
         faster = job.replay.predict(Change(faster={phases.COMPUTE: 2}))
         if faster.loop_s - faster.predicted_loop_s < sum(work.values()) / 4:

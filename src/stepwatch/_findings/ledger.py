@@ -13,7 +13,8 @@ from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Floats, Ints
 from stepwatch._units import duration, percent
 
-_NOT_THE_MODEL = set(phases.BUILT_IN) - set(phases.MODEL_WORK)
+_OF_THE_MODEL = (*phases.MODEL_WORK, phases.GENERATE, phases.REFERENCE)
+_NOT_THE_MODEL = set(phases.BUILT_IN) - set(_OF_THE_MODEL)
 _MOST_PHASES = 8
 
 
@@ -72,7 +73,7 @@ class Ledger:
         """The seconds of the model's phases, claimed or not, with the user's phases inside them."""
         work: dict[str, float] = {}
         for path, seconds in self._job.loop_own_times.items():
-            inner = [name for name in path if name in phases.MODEL_WORK]
+            inner = [name for name in path if name in _OF_THE_MODEL]
             if inner and phases.booked_phase(path) not in _NOT_THE_MODEL:
                 work[inner[-1]] = work.get(inner[-1], 0.0) + seconds
         return work

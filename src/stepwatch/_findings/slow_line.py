@@ -33,7 +33,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         yield from _between_phases(job, ledger)
     for phase in ledger.phases:
         paths = [path for path in job.loop_own_times if phase in path]
-        is_model = all(set(path) & set(phases.MODEL_WORK) for path in paths)
+        is_model = all(set(path) & {*phases.MODEL_WORK, phases.REFERENCE} for path in paths)
         is_named = phase == phases.TRANSFER or phase not in phases.BUILT_IN
         # A phase with a name is meant work, so it takes a severe share to be told of.
         if is_named and not is_model and ledger.severity(ledger.left_s(phase)) == "severe":

@@ -30,9 +30,8 @@ SHORT_EPOCH = 4  # steps: a longer one has steps to compare its first with
 NOTABLE_READS = 5e6  # bytes a second: less is logs and imports
 
 LONGEST_USUAL_STARTUP_S = 60.0  # imports and a model's weights take up to this
-MEMORY_PARTS = 5  # of the loop; the first, in which caches fill, doesn't count
-MEMORY_BYTES, MEMORY_SHARE = 64 << 20, 0.1  # allocators creep by less
-
+WORKER_BYTES, WORKER_SHARE = 200 << 20, 0.25  # of the trainer's; batches in flight take less
+SLOW_SAMPLES = 0.3  # of the loading, for a few samples to be its cause
 LATE_RANK_S, MOVING_LATENESS_S = 0.002, 0.004  # ranks on one machine are this far apart anyway
 MOVING_FACTOR = 2  # some jitter is in every job, so it takes twice the usual share
 

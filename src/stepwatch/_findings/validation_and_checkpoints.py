@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stepwatch._analysis import lines
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._findings import gain, thresholds
-from stepwatch._findings.finding import Finding
+from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
 from stepwatch._units import percent
@@ -31,6 +32,17 @@ def find_validation(job: Job, ledger: Ledger) -> Iterator[Finding]:
         message += f", and spends {percent(in_loader)} of that waiting for its loader"
         advice = "Speed up the validation loader"
         advice += " or cache its batches, or validate less often." if recurs else ". It ran once."
+    tree, line = table.tree, None
+    beside_the_model = tree.booked_to(phases.VALIDATION) & ~tree.inside(
+        phases.DATA, *phases.MODEL_WORK
+    )
+    if (own_s := float(table.seconds(beside_the_model).sum())) > thresholds.MAIN_PART * spent:
+        line = lines.culprit([lines.in_loop(own.training, beside_the_model)])
+    if line and line.frame.is_users and not line.library and line.share.least * own_s > spent / 3:
+        message += f", and {line.share.in_words(own_s / spent)} of that is in {line}"
+        advice = "Make that code cheaper, as with array operations, or validate less often."
+    else:
+        line = None
     half = Change(faster={phases.VALIDATION: 2})
     yield Finding(
         kind="validation-heavy",
@@ -38,6 +50,7 @@ def find_validation(job: Job, ledger: Ledger) -> Iterator[Finding]:
         rank=own.training.process.file.rank if others else None,
         cost_s=cost,
         severity=level,
+        where=where(line),
         message=f"Validation-heavy ({level}): {message}.",
         advice=advice,
         prediction=gain.replayed(own, "Validating half as much", half) if recurs else None,

@@ -9,11 +9,13 @@ from contextlib import AbstractContextManager
 
 from stepwatch._hints import IO, Any
 from stepwatch._launch import child
-from stepwatch._recorder import faults, session
+from stepwatch._launch.git_status import GitStatus
+from stepwatch._recorder import faults, memory_limits, session
 from stepwatch._recorder.flusher import EXIT_PATIENCE_S
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import folders, notes
 from stepwatch._runfile import format as fmt
+from stepwatch._runfile.note_types import Note
 from stepwatch._runfile.writer import Writer, describe_process
 
 
@@ -47,23 +49,29 @@ def run_job(
     writer = Writer(folder, describe_process("launcher", name, config["launch"], core.now()))
     process = notes.Process(command=command)
     writer.append(fmt.notes_chunk([notes.Given.read(given), process]))
+    tree = GitStatus()
     with contextlib.ExitStack() as watching:
 
         def start_watching() -> None:
             with faults.guard("no progress is shown"):
+                tree.start(command)
                 watching.enter_context(watch(config) if folder else contextlib.nullcontext())
 
         environment = child.hooked_environment(config, command)
+        kills = memory_limits.kills()
         status = run(command, environment, start_watching, stdout)
-        is_on_disk = _note_exit(writer, status)
+        end = notes.End(exit_status=status)
+        if status and kills is not None:
+            end.oom_kills = (memory_limits.kills() or kills) - kills
+        is_on_disk = _note_exit(writer, [*tree.found, end])
     return status, folder if is_on_disk else None
 
 
-def _note_exit(writer: Writer, status: int) -> bool:
+def _note_exit(writer: Writer, last: list[Note]) -> bool:
     """False if the disk has failed or stalled, of which the job has warned already."""
     import threading
 
-    end = fmt.notes_chunk([notes.End(exit_status=status)])
+    end = fmt.notes_chunk(last)
     writing = threading.Thread(target=writer.append, args=[end], daemon=True)
     writing.start()
     writing.join(EXIT_PATIENCE_S)

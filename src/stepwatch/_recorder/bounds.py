@@ -38,12 +38,23 @@ class Ticks:
         self.thread: int | None = None
         self.done = 0
         self.due: float = 1  # the next tick at which the loops are looked at
+        self.learns = False  # an optimizer or a backward pass has been seen
+        self.leading_site = 0  # of the model call that gives the ticks until then
         self.is_marked = False  # `steps` gives the ticks
         self.places: dict[object, _Place] = {}
         self.opened_at: dict[tuple[int, int], int] = {}  # lines, by frame and code
         self._length: JobLength | None = None
         self._granted = 0
         self._epoch_due = _NEVER  # the next tick that begins an epoch
+
+    @property
+    def is_in_a_loop(self) -> bool:
+        return self._length is not None and self._length.is_in_a_loop
+
+    def start_over(self) -> None:
+        self.done, self.due, self._length, self.thread = 0, 1, None, None
+        self._granted = core.countdown = 0
+        core.memo_epoch += 1
 
     def catch_up(self) -> None:
         """Counts the ticks that a `Memo` or a `Routine` has let pass."""
@@ -120,6 +131,28 @@ def step_seen(frame: FrameType) -> bool:
     return True
 
 
+def call_seen(frame: FrameType, site: int) -> bool:
+    """Counts a model call as a tick in a job that only infers. Returns whether it was one."""
+    ticks = run_state.part(Ticks)
+    if ticks.learns or core.seen & names.TRAINER:
+        return False
+    ticks.catch_up()
+    # A call that is in no loop, as to check the shapes, leaves the lead to the next.
+    if site > ticks.leading_site and not (ticks.is_marked or ticks.is_in_a_loop):
+        ticks.start_over()
+        ticks.leading_site = site
+    return site == ticks.leading_site and step_seen(frame)
+
+
+def learning_seen() -> None:
+    """From now on a model call is no tick, and those so far don't count."""
+    ticks = run_state.part(Ticks)
+    if not ticks.learns and ticks.leading_site and not ticks.is_marked:
+        ticks.start_over()
+        session.note(Bounds(total=None, done=0, why=None, epoch=None, epochs=None))
+    ticks.learns = True
+
+
 def batch_seen(frame: FrameType) -> None:
     """Counts a batch of `steps` as a tick. From then on nothing else is one."""
     if (ticks := run_state.part(Ticks)).is_mine():
@@ -135,6 +168,7 @@ def backward_seen(frame: FrameType, key: object) -> bool | None:
     `key` tells apart the places that backward is called from. Returns whether further passes from
     there may use the core's countdown instead of coming here, or None if they are no ticks.
     """
+    learning_seen()
     ticks = run_state.part(Ticks)
     if ticks.is_marked or not ticks.is_mine():
         return None

@@ -39,6 +39,7 @@ class Site:
     is_one_sample: bool = False  # the input has no batch axis
     has_tokens: bool = False
     is_loss: bool = False
+    generates: bool = False
     differentiable: frozenset[str] = frozenset()  # the variables that carry a gradient
 
 
@@ -120,6 +121,7 @@ def _notes_of(sites: list[Site]) -> list[Note]:
             is_one_sample=site.is_one_sample,
             has_tokens=site.has_tokens,
             is_loss=site.is_loss,
+            generates=site.generates,
             with_grad=site.learns,
             in_train_mode=site.in_train_mode,
             **asdict(reading.calls.get(site.number, feedback.CallFlow())),

@@ -44,6 +44,10 @@ class JobLength:
         gap = min(gap, soon, _MOST_UNSEEN_TICKS)
         return min(done + gap, found.total or done + gap) + 1
 
+    @property
+    def is_in_a_loop(self) -> bool:
+        return self._stage is not None and bool(self._stage.nest.loops)
+
     def next_epoch(self, done: int) -> int | None:
         """Returns the first tick of an epoch from tick `done` on, if the source shows epochs."""
         length = self._stage and self._stage.epoch_length()

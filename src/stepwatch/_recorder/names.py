@@ -29,7 +29,10 @@ TRAINERS_STEP = 1024  # a trainer counts this step and its updates itself
 ENVIRONMENT = 2048
 SYNC = 4096
 TRAINER = 8192  # only ever seen, and never open
-TRAINS = BY_HAND | BACKWARD | OPTIMIZER | COMPUTE | TRAINERS_STEP
+GENERATES = 16384
+REWARDS = 32768
+ROLLS_OUT = 65536  # a trainer says so
+TRAINS = GENERATES | BY_HAND | BACKWARD | OPTIMIZER | COMPUTE | TRAINERS_STEP
 TRAINS_OR_LOADS = TRAINS | DATA
 
 table: dict[int, tuple[str, str]] = {}

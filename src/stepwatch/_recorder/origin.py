@@ -32,7 +32,7 @@ def _processor() -> str | None:
 def _commit() -> str | None:
     """From git's files: the job must not start a process."""
     script = sys.argv[0] if sys.argv else ""
-    git = _git_folder(os.path.dirname(os.path.abspath(script))) or _git_folder(os.getcwd())
+    git = git_folder(os.path.dirname(os.path.abspath(script))) or git_folder(os.getcwd())
     if git is None:
         return None
     head = _text(git, "HEAD")
@@ -46,7 +46,7 @@ def _commit() -> str | None:
     return packed[1][:12] if packed else None
 
 
-def _git_folder(folder: str) -> str | None:
+def git_folder(folder: str) -> str | None:
     while not os.path.exists(git := os.path.join(folder, ".git")):
         if folder == os.path.dirname(folder):
             return None

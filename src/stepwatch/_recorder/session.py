@@ -40,6 +40,7 @@ class Session:
     def __init__(self, config: dict[str, Any], *, eager: bool) -> None:
         global current
         self.config = config
+        self.before_close: list[Callable[[BaseException | None], None]] = []
         self.after_close: list[Callable[[], None]] = []  # once the file is whole
         self.exit: SystemExit | None = None  # the one that is ending the process
         self.quiet_faults = self.is_whole = False
@@ -107,6 +108,9 @@ class Session:
             return
         status = status_after(error)
         try:
+            for look in self.before_close if self.flusher.started else ():
+                with faults.guard("the end of the run may be incomplete"):
+                    look(error)
             for close in on_close:
                 with faults.guard("the end of the run may be incomplete"):
                     close(status)
@@ -157,14 +161,17 @@ def status_after(error: BaseException | None) -> str:
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else FAILED
 
 
+def text_of(error: BaseException) -> str:
+    with contextlib.suppress(Exception):  # an exception's text may be any code
+        return str(error)
+    return ""
+
+
 def end_after(error: BaseException | None) -> notes.End:
     """Returns the note on a process that the exception, if there is one, has ended."""
     if error is None:
         return notes.End(status=FINISHED, error=None)
-    message = ""
-    with contextlib.suppress(Exception):  # an exception's text may be any code
-        message = str(error)
-    status, where = status_after(error), stacks.raised_at(error)
+    status, where, message = status_after(error), stacks.raised_at(error), text_of(error)
     return notes.End(status=status, error=type(error).__name__, message=message, where=where)
 
 

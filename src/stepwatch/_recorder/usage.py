@@ -16,12 +16,15 @@ from stepwatch._runfile import cluster, ops
 _CONTROL_GROUPS = "/sys/fs/cgroup"
 _OWN_GROUPS = "/proc/self/cgroup"
 
+latest: dict[int, int] = {}  # by op
+
 
 def record() -> None:
     now = core.now()
     core.put(now, ops.CPU_TIME, 0, time.process_time_ns() // 1_000_000)
     for op, value in (_from_proc() if sys.platform == "linux" else _from_psutil()).items():
         core.put(now, op, 0, value)
+        latest[op] = value
 
 
 def batch_made(began: int, cpu_ns: int) -> None:
@@ -34,7 +37,7 @@ def words(path: str) -> list[str]:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            return os.read(descriptor, 4096).decode("ascii", "replace").split()
+            return os.read(descriptor, 16384).decode("ascii", "replace").split()
         finally:
             os.close(descriptor)
     except OSError:
@@ -43,8 +46,10 @@ def words(path: str) -> list[str]:
 
 def _from_proc() -> dict[int, int]:
     found = {}
-    if pages := words("/proc/self/statm"):
-        found[ops.MEMORY] = int(pages[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+    status = words("/proc/self/status")
+    for op, name in ((ops.MEMORY, "VmRSS:"), (ops.MEMORY_PEAK, "VmHWM:")):
+        if name in status:
+            found[op] = int(status[status.index(name) + 1]) >> 10
     if "read_bytes:" in (counters := words("/proc/self/io")):
         found[ops.DISK_READ] = int(counters[counters.index("read_bytes:") + 1]) >> 10
     if times := words("/proc/self/schedstat"):

@@ -93,3 +93,10 @@ def shared_key() -> str | None:
         agent = os.getppid() if is_local else f"{get('MASTER_ADDR')}:{get('MASTER_PORT')}"
         given = f"{get('TORCHELASTIC_RUN_ID')} {agent}"
     return f"{zlib.crc32(os.fsencode(given)):08x}" if given else None
+
+
+def time_limit() -> dict[str, Any]:
+    """Returns the fields of the note `Process` that Slurm gives, from its version 23.02 on."""
+    names = {"deadline": "SLURM_JOB_END_TIME", "queued_start": "SLURM_JOB_START_TIME"}
+    given = {field: os.environ.get(name, "") for field, name in names.items()}
+    return {field: float(text) for field, text in given.items() if text.isdecimal()}

@@ -32,6 +32,9 @@ class Process(Fields):
     KIND = "process"
     command: Sequence[str] | None = None
     commit: str | None = None
+    is_dirty: bool | None = None  # tracked files differ from the commit
+    deadline: float | None = None  # the Unix time at which a queue ends the job
+    queued_start: float | None = None  # the one at which it started the job
     cpu: str | None = None
     cores: float | None = None
     rank: int | None = None  # with `ranks`, it corrects the metadata
@@ -84,6 +87,49 @@ class End(Fields):
     message: str | None = None
     where: str | None = None
     exit_status: int | None = None  # the job's, in a launcher's file; a signal's is negative
+    oom_kills: int | None = None  # the processes that the kernel killed for memory meanwhile
+
+
+class MemoryLimit(Fields):
+    KIND = "memory_limit"
+    host: int | None = None  # bytes, as this rank's share
+    set_by: str | None = None
+    shared: int | None = None  # of /dev/shm
+
+
+class Holder(Fields):
+    """A variable of the script that has been growing."""
+
+    where: str | None = None  # the line that adds to it
+    holds: str = "objects"  # or "graphs", "tensors", "arrays" or "bytes"
+    items: int = 0
+    bytes: int = 0  # if all are like the latest; without what a graph keeps alive
+
+
+class Holders(Entries[Holder]):
+    """By the variable's name."""
+
+    KIND, ENTRY = "holders", Holder
+
+
+class Generation(Fields):
+    """The totals of a language model's `generate` so far."""
+
+    KIND = "generation"
+    positions: int = 0  # decoded, in all rows of all batches
+    checked: int = 0  # those of which it is known whether their sequence had ended
+    ended: int = 0
+
+
+class SlowSamples(Fields):
+    """Of the data set on which this process has spent most."""
+
+    KIND = "slow_samples"
+    data_set: str = ""
+    length: int | None = None
+    samples: int = 0  # that were timed, and their seconds
+    seconds: float = 0.0
+    slowest: Sequence[tuple[int, int, float, str | None]] = ()  # index, times, seconds and path
 
 
 # What the user asked for, and the job's length
@@ -190,6 +236,7 @@ class CallSite(Fields):
     is_one_sample: bool = False
     has_tokens: bool = False
     is_loss: bool = False
+    generates: bool = False  # it is a language model's `generate`
     with_grad: bool = False
     in_train_mode: bool = True
     feedback_lines: Lines = ()
@@ -290,6 +337,7 @@ class Settings(Fields):
     threads: int | None = None
     cores: float | None = None
     is_compiled: bool = False
+    has_optimizer: bool = False
     autocast: str | None = None  # its type, if a model was called under it
     recomputes: bool = False  # activation checkpointing has run
     compile_cache: str | None = None  # "off", "cold" or "warm"

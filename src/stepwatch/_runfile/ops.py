@@ -48,6 +48,10 @@ COLLECTIVE = 35  # one has been issued, or a backward pass begins to wait for it
 SKIPPED = 36  # the next update changed nothing, since its gradients were not finite
 PADDING = 37  # subject: the tokens of a model's input; value: how many of them are padding
 OUTER_LOOP = 38  # subject: a track, whose step in hand begins a pass of the loop around its own
+MEMORY_PEAK = 39  # value: the most resident mebibytes so far
+CHILDREN_MEMORY = 40  # value: the mebibytes that child processes hold alone
+DEVICE_ALLOCATED = 41  # value: bytes in use now
+DEVICE_RESERVED = 42  # value: bytes that the framework's allocator holds
 
 RETURNS_GRADIENTS = 1
 WITH_GRAD = 1

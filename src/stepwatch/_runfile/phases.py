@@ -13,7 +13,8 @@ COMPUTE = "compute"
 SYNC = "sync"
 ROLLOUT = "rollout"
 POLICY, ENVIRONMENT = "policy", "environment"  # the two parts of a rollout
-GENERATE = "generate"
+GENERATE, REWARD, REFERENCE = "generate", "reward", "reference"  # those of a language model's
+PROMPT = "prompt"  # the part of generating that reads it; the rest is decoding
 VALIDATION = "validation"
 CHECKPOINT = "checkpoint"
 PAUSED = "paused"
@@ -23,7 +24,7 @@ UNRECORDED = "unrecorded"
 LOAD = "load"  # a loader worker making one batch, beside the loop
 
 MODEL_WORK = (FORWARD, BACKWARD, OPTIMIZER, COMPUTE)
-NOT_TRAINING = (ROLLOUT, GENERATE, VALIDATION, CHECKPOINT, COMPILE, PAUSED)  # no part of a step
+NOT_TRAINING = (ROLLOUT, VALIDATION, CHECKPOINT, COMPILE, PAUSED)  # no part of a step
 UNCLAIMED = (STARTUP, SHUTDOWN, OTHER)
 BUILT_IN = (
     *(STARTUP, COMPILE, DATA, TRANSFER, *MODEL_WORK, SYNC),
@@ -53,6 +54,8 @@ def booked_path(path: Path) -> Path:
     if PAUSED in path:
         return (PAUSED,)
     for depth, name in enumerate(path):
+        if name == REFERENCE and depth:  # outside a rollout, it is a part of forward
+            return path[:depth]
         if name in (ROLLOUT, GENERATE, VALIDATION, CHECKPOINT):
             return path[: depth + 1]
     return path or (OTHER,)

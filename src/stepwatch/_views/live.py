@@ -46,8 +46,34 @@ def _parts(now: LiveState) -> list[tuple[int, str]]:
         (3, clock(now.elapsed_s)),
         (1, wording.time_left(at)),
         (10, wording.eta_range(at)),
+        (2, f"time limit in {clock(max(0, at.deadline_s or 0))}" if misses_deadline(at) else ""),
+        (
+            2 if runs_out(at) else 9,
+            f"memory full in {clock(full)}" if (full := at.memory_full_in_s) else "",
+        ),
         (10 if is_in_a_step else 2, doing(now)),
     ]
+
+
+def misses_deadline(at: Progress) -> bool:
+    return at.deadline_s is not None and at.eta_s is not None and at.eta_s > at.deadline_s
+
+
+def runs_out(at: Progress) -> bool:
+    return at.memory_full_in_s is not None and (at.eta_s or 0.0) > at.memory_full_in_s
+
+
+def warnings(at: Progress) -> dict[str, str]:
+    """Returns a line on each thing that will end the job before its time, by its kind."""
+    found, left = {}, f"but the job needs another {clock(at.eta_s or 0)}"
+    left += " at the most" * at.at_the_latest
+    if misses_deadline(at):
+        found["deadline"] = f"the queue's time limit comes in {clock(max(0, at.deadline_s or 0))}"
+    if runs_out(at):
+        found["memory"] = (
+            f"memory keeps growing, and will be full in {clock(at.memory_full_in_s or 0)}"
+        )
+    return {kind: f"stepwatch: warning: {text}, {left}" for kind, text in found.items()}
 
 
 def doing(now: LiveState) -> str:

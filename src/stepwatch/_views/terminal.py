@@ -29,6 +29,7 @@ HEIGHT = 24
 _TREE_HEADING = 2  # lines
 _NAME, _BAR = 24, 24
 _COLUMNS = "<>>>", (_NAME, 8, 8, 7)
+_MOSTLY = 0.8
 _NOTABLE, _NOTABLE_OUTSIDE = 0.02, 0.1  # of the loop, and of the whole run
 
 
@@ -73,10 +74,10 @@ def _ever_tighter() -> Iterator[_Layout]:
     yield layout
     for label in ("system", "workers", "threads", "ranks", "lines"):
         yield (layout := layout._replace(without=(*layout.without, label)))
+    for label in ("own cost", "startup", "flops", "memory"):
+        yield (layout := layout._replace(without=(*layout.without, label)))
     yield (layout := layout._replace(tree_rows=6))
     yield (layout := layout._replace(other_findings=1))
-    for label in ("own cost", "startup", "flops"):
-        yield (layout := layout._replace(without=(*layout.without, label)))
     yield (layout := layout._replace(other_findings=0))
     yield (layout := layout._replace(tree_rows=4))
     for label in ("per batch", "compiled", "metrics", "inferred"):
@@ -120,7 +121,10 @@ def _tree(report: JobReport, room: int, ascii_only: bool) -> list[Text]:
         line = Text(table_row(cells, *_COLUMNS), "dim" if share is None else "")
         if share is not None:
             colour = colour_of(phases.booked_phase(tuple(path)))
-            line.append("  ").append(bar(share, _BAR, ascii_only), colour)
+            if row.loop_s < _MOSTLY * row.total_s:
+                line.append(f"  {duration(row.loop_s)} of it in the loop", "dim")
+            else:
+                line.append("  ").append(bar(share, _BAR, ascii_only), colour)
         lines.append(line)
     if hidden := len(rows) - len(shown):
         lines.append(Text(f"{counted(hidden, 'smaller row')} left out: see --markdown", "dim"))
@@ -132,11 +136,12 @@ def _largest(rows: list[PhaseRow], count: int) -> list[PhaseRow]:
     outermost = [row for row in rows if len(row.path) == 1]
     loop_s, wall_s = sum(row.loop_s for row in outermost), sum(row.total_s for row in outermost)
 
-    def weight(row: PhaseRow) -> tuple[bool, bool, float, int]:
+    def weight(row: PhaseRow) -> tuple[int, bool, float, int]:
         path = row.path
         is_built_in = len(path) == 1 and path[0] in phases.BUILT_IN
+        is_large = row.loop_s > _NOTABLE_OUTSIDE * loop_s
         is_notable = row.loop_s > _NOTABLE * loop_s or row.total_s > _NOTABLE_OUTSIDE * wall_s
-        return is_notable, is_built_in, row.total_s, -len(path)
+        return is_large + is_notable, is_built_in and not is_notable, row.total_s, -len(path)
 
     kept = {id(row) for row in sorted(rows, key=weight, reverse=True)[:count]}
     return [row for row in rows if id(row) in kept]

@@ -10,12 +10,15 @@ from stepwatch._analysis.results import (
     AttemptRow,
     ChangeRow,
     Compiled,
+    DeviceMemory,
     DeviceUse,
     Flops,
+    HostMemory,
     IdleTime,
     JobError,
     LayerRow,
     Means,
+    MemoryUse,
     PhaseRow,
     Progress,
     StackFrame,
@@ -25,9 +28,11 @@ from stepwatch._analysis.results import (
 from stepwatch._findings import hang, slow_startup
 from stepwatch._findings.finding import Finding
 from stepwatch._findings.report import JobReport, TrainingRow
+from stepwatch._runfile import phases
 from stepwatch._units import clock, counted, duration, percent, size, three_digits
 
 NOT_MEASURED = "not measured"
+_MOST_OF_THE_LOOP = 0.8  # if steps take less, a rate within them would mislead
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -57,7 +62,9 @@ def headline(report: JobReport) -> str:
 def facts(report: JobReport) -> list[tuple[str, str]]:
     """Returns a label and a text for each figure that was measured."""
     train = report.train
-    lines = _of_steps(train, report.steps_per_update) if train.steps else []
+    lines = _of_steps(train, report.steps_per_update, report.loop_s) if train.steps else []
+    if train.generated_tokens:
+        lines.append(("generated", _generated(report)))
     if train.batch_s is not None:
         lines.append(("per batch", _per_batch(report)))
     if not train.steps and train.epochs:
@@ -71,8 +78,9 @@ def facts(report: JobReport) -> list[tuple[str, str]]:
         lines.append(("startup", plain(slow_startup.in_words(startup.by_stage(report.startup)))))
     if len(report.trainings) > 1:
         lines.append(("trainings", _trainings(report.trainings)))
-    if reasons := inferred(report):
-        lines.append(("inferred", plain(f"{', '.join(reasons)}. {next(iter(reasons.values()))}")))
+    # How plain steps were found helps nobody, but a label that may be wrong needs its reason.
+    for what in sorted(inferred(report).keys() & {phases.VALIDATION, phases.ROLLOUT}):
+        lines.append(("inferred", plain(f"{what}: {report.basis[what].why}")))
     if restarts := report.attempts[:-1]:
         lines.append(("restarts", _restarts(restarts)))
     if waited := [(r.waited_s, r.rank) for r in report.ranks if r.waited_s is not None]:
@@ -97,6 +105,8 @@ def facts(report: JobReport) -> list[tuple[str, str]]:
         lines.append(("device", _device(report.device)))
         if report.device.idle and report.loop_s:
             lines.append(("idle", _idle(report.device.idle, report.loop_s)))
+    if host := report.memory.host:
+        lines.append(("memory", _memory(host, report.memory.device)))
     if report.system and (used := _system(report.system)):
         lines.append(("system", used))
     for kind, spent in report.beside_s.items():
@@ -163,13 +173,26 @@ def _lines(report: JobReport) -> str:
     return ", ".join(parts[:2])
 
 
+def _memory(host: HostMemory, device: DeviceMemory | None) -> str:
+    def peak(used: MemoryUse) -> str:
+        limit = f" of {size(used.limit_bytes)}" if used.limit_bytes else ""
+        phase = max(used.by_phase, key=used.by_phase.__getitem__)
+        return f"{size(used.peak_bytes)}{limit}" + f", in {phase}" * (phase != "other")
+
+    text = f"peak {peak(host)}"
+    if host.workers_bytes and host.workers_bytes > host.peak_bytes / 20:
+        text += f", with up to {size(host.workers_bytes)} in child processes"
+    if device:
+        reserved = f" ({size(device.reserved_bytes)} reserved)" if device.reserved_bytes else ""
+        text = f"device {peak(device)}{reserved}; host {text}"
+    return text
+
+
 def _system(used: SystemUse) -> str:
     parts = []
     if used.cores_used is not None and used.cores:
         cores = used.cores_used + (used.workers_cores_used or 0.0)
-        parts.append(f"{cores:.1f} of {used.cores:.3g} cores")
-    if used.peak_memory_bytes:
-        parts.append(f"memory {used.peak_memory_bytes / 1e6:,.0f} MB")
+        parts.append(f"{cores:.1f} of {used.cores:.3g} core{'s' * (used.cores != 1)}")
     if used.disk_read_bytes_per_s is not None:
         parts.append(f"disk reads {used.disk_read_bytes_per_s / 1e6:,.1f} MB/s")
     if used.gc_s:
@@ -240,7 +263,23 @@ def stack(frames: list[StackFrame]) -> list[str]:
     return [plain(f"  {one.file}:{one.line} in {one.function}") for one in frames]
 
 
-def _of_steps(train: Work, steps_per_update: float | None) -> list[tuple[str, str]]:
+def _generated(report: JobReport) -> str:
+    train = report.train
+    rows = [row for row in report.phases if phases.GENERATE in row.path and row.loop_s]
+    whole_s = sum(row.loop_s for row in rows if row.path[-1] == phases.GENERATE)
+    text = f"{train.generated_tokens:,} tokens"
+    if train.generated_tokens_per_s and whole_s:
+        prompt_s = sum(row.loop_s for row in rows if row.path[-1] == phases.PROMPT)
+        text += f", {three_digits(train.generated_tokens_per_s)} a second over the loop"
+        text += f"; prompts take {percent(prompt_s / whole_s)} of generating" * bool(prompt_s)
+    if train.ended_share is None:
+        return f"{text}; padding after a sequence's end counts too"
+    return f"{text}; {percent(train.ended_share)} of decoding is for sequences that had ended"
+
+
+def _of_steps(
+    train: Work, steps_per_update: float | None, loop_s: float | None
+) -> list[tuple[str, str]]:
     unit, step = plain(train.unit), train.step_s
     counts = {"step": train.steps, "update": train.updates, "epoch": train.epochs}
     parts = [counted(count, noun) for noun, count in counts.items() if count is not None]
@@ -271,7 +310,12 @@ def _of_steps(train: Work, steps_per_update: float | None) -> list[tuple[str, st
     warmup = "no warm-up"
     if train.warmup_steps:
         warmup = f"warm-up left out: {counted(train.warmup_steps, 'step')}, {time(train.warmup_s)}"
-    lines.append(("rate", f"{', '.join(rates) or NOT_MEASURED}; {warmup}"))
+    scope = ""
+    if loop_s and (train.batch_s or 0.0) * (train.steps or 0) < _MOST_OF_THE_LOOP * loop_s:
+        amounts = {"tokens": train.tokens, unit: train.samples, "steps": train.steps}
+        noun, amount = next((noun, amount) for noun, amount in amounts.items() if amount)
+        scope = f" within steps, {three_digits(amount / loop_s)} {noun}/s over the loop"
+    lines.append(("rate", f"{', '.join(rates) or NOT_MEASURED}{scope}; {warmup}"))
     return lines
 
 
@@ -284,11 +328,8 @@ def _compiles(compiles: list[Compiled]) -> str:
 
 
 def _device(device: DeviceUse) -> str:
-    count, peak, capacity = len(device.indices or ()), device.peak_memory_bytes, device.memory_bytes
+    count = len(device.indices or ())
     parts = [f"{count} x " * (count > 1) + plain(device.name)]
-    if peak is not None:
-        of = f" of {size(capacity)} ({percent(peak / capacity)})" if capacity else ""
-        parts.append(f"peak memory {size(peak)}{of}")
     if device.utilisation is not None:
         parts.append(f"{percent(device.utilisation)} busy")
     return ", ".join(parts + ["synchronised"] * device.exact)
@@ -316,7 +357,12 @@ def metrics(means: Means) -> str:
 def loop_share(report: JobReport, row: PhaseRow) -> float | None:
     """Returns a phase's share of the loop, or None if it lies outside."""
     in_loop = row.loop_s or (not row.total_s and row.path[-1] in report.loop_time_s)
-    return row.loop_s / report.loop_s if in_loop and report.loop_s else None
+    active_s = (report.loop_s or 0.0) - report.loop_time_s.get(phases.PAUSED, 0.0)
+    return (
+        row.loop_s / active_s
+        if in_loop and active_s > 0 and phases.PAUSED not in row.path
+        else None
+    )
 
 
 def _per_batch(report: JobReport) -> str:

@@ -135,9 +135,8 @@ def recomputed():
 
 
 def heads():
-    model = nn.ModuleList(
-        nn.Linear(16, 4 * (48 if MENDED else 1)) for _ in range(1 if MENDED else 48)
-    )
+    count, width = (1, 192) if MENDED else (48, 4)
+    model = nn.ModuleList(nn.Linear(16, width) for _ in range(count))
     rows = torch.randn(16, 16)
 
     def loss():

@@ -61,7 +61,8 @@ class Calls:
                 rows, columns = self._shape(inputs)
             model = 0 if site.is_loss else identities.number_of(module)
             _, value = ops.pack_call(model, site.number, flags)
-            repeat: Repeat | None = value, at + 1 if isinstance(at, int) else at, False
+            ticks = not site.is_loss and bounds.call_seen(frame, site.number)
+            repeat: Repeat | None = value, at + 1 if isinstance(at, int) else at, ticks
             if counter := self._padding.get(key):
                 repeat = None
                 if not counter.count(inputs, args, kwargs):

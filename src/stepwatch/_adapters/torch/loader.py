@@ -9,12 +9,14 @@ from typing import Any
 from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, Function, within
+from stepwatch._adapters.torch import slow_samples
 from stepwatch._passive import attribute
 from stepwatch._recorder import session, usage
-from stepwatch._recorder.hot import Shortcut, core
+from stepwatch._recorder.hot import ON, Shortcut, core
 from stepwatch._recorder.pure_python import INDEXING, MAKING
 from stepwatch._runfile import phases
 
+_BRIEF_NS, _BRIEF_SAMPLE_NS = 1_000_000, 100_000
 _sizes_of_iterator: dict[int, Any] = {}
 _trainers_fetchers: dict[int, Any] = {}  # those that are no worker's
 
@@ -49,16 +51,22 @@ def _count_indices(iterator: Any) -> Advised:
         loading.keep_beside(iterator, _sizes_of_iterator, sizes)
 
 
-def _time_making(worker_info: Function, fetcher: Any, /, *_: Any, **__: Any) -> Advised:
+def _time_making(worker_info: Function, fetcher: Any, indices: Any = None, /) -> Advised:
     worker = worker_info()
     if worker is not None and (run := session.current) and run.first_time("worker"):
         run.become_a_worker(worker.id)
     # A worker's helper threads work for its batches; the trainer's don't.
     cpu_clock = time.thread_time_ns if worker is None else time.process_time_ns
     began, cpu = core.now(), cpu_clock()
+    asked = None
+    if type(fetcher).__name__ == "_MapDatasetFetcher" and core.state == ON:
+        timed = slow_samples.timed(fetcher, indices, in_a_worker=worker is not None)
+        asked = None if timed is None else ((fetcher, timed), dict[str, Any]())
     if worker is None:
-        loading.keep_beside(fetcher, _trainers_fetchers, True)
-        yield
+        yield asked
+        # Brief batches are left to C, and their samples aren't timed.
+        if asked is None or core.now() - began < max(_BRIEF_NS, _BRIEF_SAMPLE_NS * len(indices)):
+            loading.keep_beside(fetcher, _trainers_fetchers, True)
     else:
-        yield from within(spans.LOAD)
+        yield from within(spans.LOAD, asked=asked)
     usage.batch_made(began, cpu_clock() - cpu)

@@ -11,7 +11,7 @@ from typing import Any
 from stepwatch._devices import following, peaks
 from stepwatch._devices.torch_device import accelerator_kind
 from stepwatch._passive import attribute
-from stepwatch._recorder import run_state, session, settings, usage
+from stepwatch._recorder import bounds, run_state, session, settings, usage
 from stepwatch._runfile.notes import OptimizerSettings, Settings
 
 
@@ -20,6 +20,9 @@ class _Optimizers(weakref.WeakValueDictionary[int, Any]):
 
 
 def add_optimizer(optimizer: Any) -> None:
+    if not run_state.part(_Optimizers):
+        bounds.learning_seen()
+        session.note(Settings(has_optimizer=True))
     with contextlib.suppress(TypeError):  # an optimizer may be anything
         run_state.part(_Optimizers)[id(optimizer)] = optimizer
 

@@ -16,6 +16,10 @@ from stepwatch._runfile.records import Records
 class Counter(enum.IntEnum):
     CPU_MS = ops.CPU_TIME
     MEMORY_MIB = ops.MEMORY
+    MEMORY_PEAK_MIB = ops.MEMORY_PEAK
+    CHILDREN_MEMORY_MIB = ops.CHILDREN_MEMORY
+    DEVICE_ALLOCATED_BYTES = ops.DEVICE_ALLOCATED
+    DEVICE_RESERVED_BYTES = ops.DEVICE_RESERVED
     DISK_READ_KIB = ops.DISK_READ
     RUN_DELAY_MS = ops.RUN_DELAY
     DEVICE_MEMORY_BYTES = ops.DEVICE_MEMORY
@@ -68,7 +72,7 @@ class Padding(Table):
 
 
 def readings(records: Records) -> Readings:
-    own = records.of(*Counter)
+    own = records[records.op >= min(Counter)].of(*Counter)
     return Readings(own.time, own.op.astype(np.int64), own.value)
 
 

@@ -52,6 +52,7 @@ class ModelCalls(Table):
     is_loss: Flags  # the module is a loss function
     samples: Ints  # in its input
     tokens: Ints
+    shape: Ints  # the input's first two lengths, as one number
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def events_of(timeline: Timeline, sites: Mapping[int, CallSite]) -> Events:
     def inside(*names: str) -> Flags | None:
         return nodes if (nodes := tree.inside(*names)).any() else None
 
-    apart, validating = inside(*phases.NOT_TRAINING), inside(phases.VALIDATION)
+    apart, validating = inside(*phases.NOT_TRAINING, phases.GENERATE), inside(phases.VALIDATION)
 
     def where(op: int, hidden: Flags | None = apart) -> Ints:
         at = timeline.positions_of(op)
@@ -221,4 +222,5 @@ def _model_calls(
         is_loss=is_loss,
         samples=np.where(samples > 0, samples, UNKNOWN),
         tokens=np.where(tokens > 0, tokens, UNKNOWN),
+        shape=rows * (ops.MOST_COLUMNS + 1) + columns,
     )

@@ -100,13 +100,15 @@ def _by_plan(training: Training, plan: JobPlan, bounds: Bounds, now: Position) -
         lefts.append((plan.epochs - now.epoch + 1) * now.epoch_length - now.in_epoch)
     reason = Reason(MARKS, "It was given." if plan.is_given else "`stepwatch.epochs` gives it.")
     steps = training.process.thread.basis.get("steps")
-    scope = TRAINING if latest else JOB
+    scope, at_most = TRAINING if latest else JOB, False
     if not plan.is_given and steps and steps.source == TRAINER:
         reason = Reason(TRAINER, "The framework's training loop tells its length.")
-        scope = scope if bounds.is_last_stage else TRAINING
+        scope, at_most = scope if bounds.is_last_stage else TRAINING, bounds.at_most
     if not lefts and now.done and not plan.is_given:
         return None
-    return dataclasses.replace(now, left=min(lefts, default=None), reason=reason, scope=scope)
+    return dataclasses.replace(
+        now, left=min(lefts, default=None), reason=reason, scope=scope, at_most=at_most
+    )
 
 
 def _by_bounds(training: Training, bounds: Bounds, now: Position) -> Position | None:

@@ -8,14 +8,16 @@ import time
 from stepwatch._analysis.events.notes import Frame, frames_of
 from stepwatch._analysis.live import eta
 from stepwatch._analysis.live.position import position_of
+from stepwatch._analysis.memory import growth_of
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import Hang, Progress, StackFrame
 from stepwatch._analysis.training import Training
-from stepwatch._runfile import phases
+from stepwatch._runfile import notes, phases
 from stepwatch._runfile.notes import CurrentStacks, Idle
 from stepwatch._runfile.writer import is_local
 
 _HEARTBEAT_S = 2.0
+_GRACE_S = 180.0
 _FAR_LONGER = 5  # than the same phase ever took
 _IDLE_LONGER, _SPINS_LONGER = 2, 30  # than `hang_after`, with nothing to compare with
 _OF_A_STEP = (phases.DATA, phases.TRANSFER, phases.SYNC, *phases.MODEL_WORK)
@@ -38,6 +40,10 @@ def progress_of(training: Training | None, status: str | None) -> Progress:
         step_in_epoch=position.in_epoch,
         steps_per_epoch=position.epoch_length,
     )
+    if (deadline := process.file.note(notes.Process).deadline) and progress.at:
+        left_s = deadline - progress.at
+        # A job that lives on long after it has had its limit raised.
+        progress = dataclasses.replace(progress, deadline_s=left_s if left_s > -_GRACE_S else None)
     if status not in ("running", "killed"):
         return progress
     stack = frames_of(process.file.entry(CurrentStacks, process.thread.track) or [])
@@ -59,6 +65,9 @@ def progress_of(training: Training | None, status: str | None) -> Progress:
         eta_range_s=[left.low, left.high] if left else None,
         eta_scope=position.scope if left else None,
         at_the_latest=bool(left and position.at_most),
+        memory_full_in_s=min(
+            filter(None, (one.full_in_s for one in growth_of(training))), default=None
+        ),
         hang=None if is_done else _hang(process, stack, position.done),
     )
 

@@ -49,6 +49,7 @@ class CallGroup:
     is_between_steps: bool  # one of its calls has learning both before and after it
     input_ratio: float | None  # its input's samples over those of the calls that learn
     job_has_loader: bool
+    has_a_learners_input: bool  # of the same shape, in a job with no environment
 
     @property
     def acts(self) -> bool:
@@ -79,6 +80,8 @@ def call_groups(events: Events, sites: Mapping[int, CallSite], is_first: bool) -
     is_between_steps = (calls.at < learning[-1]) & ((calls.at > learning[0]) | (not is_first))
     learnt_sizes = calls.samples[calls.with_grad & to_backward & (calls.samples > 0)]
 
+    learnt_shapes = distinct(calls.shape[calls.with_grad & ~calls.is_loss & (calls.samples > 0)])
+
     def same_model(own: Flags, others: Flags) -> bool:
         return bool(among(calls.model[own], calls.model[others]).any())
 
@@ -104,6 +107,8 @@ def call_groups(events: Events, sites: Mapping[int, CallSite], is_first: bool) -
             is_between_steps=bool(is_between_steps[own].any()),
             input_ratio=float(group.samples.max() / learnt_sizes.max()) if is_sized else None,
             job_has_loader=len(fetched) > 0,
+            has_a_learners_input=not len(events.environment_steps)
+            and bool(among(calls.shape[own], learnt_shapes).mean() > 0.5),
         )
 
     return [describe(number) for number in range(len(keys))]
@@ -139,9 +144,9 @@ def learns(group: CallGroup) -> Label | None:
 def feeds_on_its_output(group: CallGroup) -> Label | None:
     """Labels a sampler, a solver or an unrolled forecast. Only text can be a rollout here."""
     site, call = group.site, f"The model call{group.place}"
-    if not site.feedback_lines or group.acts:
+    if not site.generates and (not site.feedback_lines or group.acts):
         return None
-    is_for_each_batch = group.in_most_updates and group.on_a_fetched_batch
+    is_for_each_batch = group.in_most_updates and (group.on_a_fetched_batch or site.generates)
     if site.has_tokens and (site.is_learnt_from or is_for_each_batch):
         return Label(Purpose.ROLLOUT, f"{call} generates what is learnt from.")
     if site.is_learnt_from or (group.in_most_updates and not site.has_tokens):
@@ -164,6 +169,14 @@ def acts_before_it_learns(group: CallGroup) -> Label | None:
     has_small_input = group.input_ratio is not None and group.input_ratio <= _ACTING_INPUT
     may_act = has_small_input and (group.in_train_mode or group.site.is_learnt_from)
     return _PART_OF_THE_STEP if may_act else None
+
+
+def is_a_reference(group: CallGroup) -> Label | None:
+    """Labels a teacher or a reference model. A frozen encoder has another input than its head."""
+    is_frozen = not (group.with_grad or group.model_learns or group.site.is_loss)
+    if is_frozen and group.in_most_updates and group.has_a_learners_input:
+        return Label(Purpose.REFERENCE, "It never learns, and sees what the learner sees.")
+    return None
 
 
 def runs_in_eval_mode(group: CallGroup) -> Label | None:
@@ -192,6 +205,7 @@ RULES = (
     acts_in_an_environment,
     learns,
     feeds_on_its_output,
+    is_a_reference,
     acts_before_it_learns,
     runs_in_eval_mode,
     runs_now_and_then,

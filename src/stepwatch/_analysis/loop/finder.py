@@ -41,7 +41,7 @@ from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.columns import Flags, Ints
 from stepwatch._runfile.format import AUTOMATIC
-from stepwatch._runfile.notes import CallSite, LoopSource, Stopped
+from stepwatch._runfile.notes import CallSite, LoopSource, Settings, Stopped
 from stepwatch._runfile.reader import ProcessFile
 
 
@@ -66,6 +66,7 @@ class LoopFinder:
         self._timeline, self._before, self._has_ended = timeline, known, has_ended
         self._sites = call_sites_of(file)
         self._source = file.note(LoopSource)
+        self._only_infers = not (file.note(Settings).has_optimizer or known.learners)
         self._basis, self._labels = dict(known.basis), dict(known.call_labels)
         self._acting, self._skipped = ModelCalls.empty(), known.skipped
 
@@ -99,6 +100,12 @@ class LoopFinder:
     @property
     def is_declared(self) -> bool:
         return len(self.events.declared.step_batches) > 0
+
+    @property
+    def _generates(self) -> bool:
+        """Whether its rollouts are a language model's."""
+        sites = distinct(self._acting.site).tolist()
+        return any(self._sites.get(number, CallSite()).has_tokens for number in sites)
 
     def _book_dispatch(self) -> None:
         timeline, kinds = self._timeline, (ops.DISPATCHED, ops.STEP_BATCH, ops.STEP_END)
@@ -138,6 +145,8 @@ class LoopFinder:
         is_validation = timeline.tree.inside(phases.VALIDATION)[timeline.node[events.calls.at]]
         self._acting = events.calls[acting & ~is_validation]
         stretches.book_rollouts(timeline, training, acting & ~is_validation)
+        referring = events.calls[(purposes == Purpose.REFERENCE.value) & ~is_validation]
+        stretches.book_references(timeline, referring, in_rollout=self._generates)
         generating = (purposes == Purpose.GENERATION.value) & ~is_validation
         stretches.book_generation(timeline, training, generating)
         if len(events.environment_steps):
@@ -180,7 +189,7 @@ class LoopFinder:
         self._basis.setdefault(what, Reason(INFERRED, why))
 
     def _find_steps(self) -> StepBounds:
-        for rule in step_rules.RULES:
+        for rule in (*step_rules.RULES, *[step_rules.follow_model_calls] * self._only_infers):
             if found := rule(self._timeline, self.events, self._has_ended):
                 steps, self._basis["steps"] = found
                 return step_rules.with_passes_of_loops(self._timeline, steps)
@@ -228,6 +237,8 @@ class LoopFinder:
         inputs = sizes.input_calls(steps, events, events.calls, self._sites)
         if not len(inputs):  # a policy that acts with gradients on learns from what it acted on
             inputs = sizes.input_calls(steps, events, self._acting, self._sites)
+        if source == step_rules.ONLY_CALLS:
+            inputs = step_rules.leading_calls(events)
         counted, why = sizes.per_step(steps, inputs.at, inputs.samples), "the model's input"
         if len(events.feeds):
             counted, why = sizes.fed_to_sessions(steps, events), "what the session was fed"

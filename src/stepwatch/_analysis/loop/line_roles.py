@@ -23,8 +23,9 @@ ROLES: tuple[Path, ...] = (
     (phases.ROLLOUT,),
     (phases.ROLLOUT, phases.ENVIRONMENT),
     (phases.VALIDATION,),
+    (phases.ROLLOUT, phases.REWARD),
 )
-OTHER, DATA, LOSS, UPDATE, ROLLOUT, ENVIRONMENT, VALIDATION = range(len(ROLES))
+OTHER, DATA, LOSS, UPDATE, ROLLOUT, ENVIRONMENT, VALIDATION, REWARD = range(len(ROLES))
 
 
 class LineRoles(LoopSource):
@@ -32,6 +33,7 @@ class LineRoles(LoopSource):
 
     feedback: Lines = ()
     environment: Lines = ()
+    scoring: Lines = ()  # where generated text is on its way to the loss
 
     @classmethod
     def of_loop(
@@ -50,6 +52,9 @@ class LineRoles(LoopSource):
             updates_after_each_backward=source.updates_after_each_backward,
             feedback=[line for site in acting for line in site.feedback_lines],
             environment=environment,
+            scoring=[*source.loss, *source.targets, *source.batch]
+            if any(site.generates for site in acting)
+            else (),
         )
 
     def likely(self, timeline: Timeline, events: Events, steps: StepBounds) -> Ints:
@@ -75,6 +80,10 @@ class LineRoles(LoopSource):
             return likely
         if any(one.is_in(self.environment) for one in stack.frames):
             return ENVIRONMENT
+        # Tensor arithmetic there is the loss's. A function of the script's own is the reward.
+        called = stack.frames[: stack.frames.index(frame)]
+        if frame.is_in(self.scoring) and any(f.is_users and f.function[0] != "<" for f in called):
+            return REWARD
         if likely == ROLLOUT:
             return likely
         return self._of_frame(frame, stack, likely)

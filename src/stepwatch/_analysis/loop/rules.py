@@ -16,6 +16,7 @@ class Purpose(enum.Enum):
     TRAINING = enum.auto()
     ROLLOUT = enum.auto()
     GENERATION = enum.auto()  # that nothing learns from, before or after the training
+    REFERENCE = enum.auto()  # a model that never learns, on the input of one that does
     VALIDATION = enum.auto()
     UNUSED = enum.auto()
 

@@ -59,3 +59,11 @@ def environment_steps(events: Events, acting: ModelCalls, sites: Mapping[int, Ca
     site, acting = sites.get(busiest, CallSite()), acting[acting.site == busiest]
     is_unknown = site.is_optional or not environments.lines_of(site)
     return Counts(acting.at, np.full(len(acting), UNKNOWN) if is_unknown else acting.samples)
+
+
+def last_input(calls: ModelCalls) -> float:
+    """Returns the size of the last call's input, over the largest that its site had before."""
+    calls = calls[~calls.is_loss & (calls.samples > 0)]
+    own = calls[calls.site == calls.site[-1]] if len(calls) else calls
+    amounts = np.maximum(own.samples, own.tokens)
+    return float(amounts[-1] / amounts[:-1].max()) if len(own) > 1 else 1.0

@@ -21,7 +21,7 @@ from stepwatch._analysis.events.positions import (
     merge,
     next_after,
 )
-from stepwatch._analysis.events.tables import BY_TRAINER, UNKNOWN, Events, LoaderEvents
+from stepwatch._analysis.events.tables import BY_TRAINER, UNKNOWN, Events, LoaderEvents, ModelCalls
 from stepwatch._analysis.events.timeline import Timeline
 from stepwatch._analysis.loop import updates
 from stepwatch._analysis.loop.rules import INFERRED, MARKS, TRAINER, Reason
@@ -29,6 +29,10 @@ from stepwatch._runfile import ops, phases
 from stepwatch._runfile.columns import Flags, Ints, Table
 
 NO_LEARNING = Reason(INFERRED, "No backward pass or optimizer was seen, so each batch is a step.")
+ONLY_CALLS = Reason(
+    INFERRED, "Nothing is learnt and no loader was seen, so each model call is a step."
+)
+_FEWEST_CALLS = 3  # fewer may be a check of the model's shapes
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,22 @@ def follow_optimizer_phases(timeline: Timeline, events: Events, has_ended: bool)
     first = max(1, 2 * ends[0] - ends[1] + 1) if len(ends) > 1 else 1
     steps = StepBounds.bare(np.append(first, ends)[:-1], ends)
     return steps, Reason(MARKS, "A step ends with each marked `optimizer` phase.")
+
+
+def leading_calls(events: Events) -> ModelCalls:
+    """Returns the calls from the first site that is used about as often as any."""
+    calls = events.calls[~events.calls.is_loss & (events.calls.site > 0)]
+    uses = np.bincount(calls.site)
+    return calls[calls.site == calls.site[uses[calls.site] >= uses.max(initial=0) - 1][:1].sum()]
+
+
+def follow_model_calls(timeline: Timeline, events: Events, has_ended: bool) -> Found:
+    """Finds a step for each call of a model, in a job with no optimizer and no loader."""
+    calls = leading_calls(events)
+    if len(calls) < _FEWEST_CALLS or len(events.environment_steps):
+        return None
+    last_end = int(events.calls.end.max())
+    return StepBounds.bare(calls.at, np.append(calls.at[1:], last_end)), ONLY_CALLS
 
 
 RULES = (are_declared, follow_backward_passes, follow_batches, follow_optimizer_phases)

@@ -92,6 +92,17 @@ def book_generation(timeline: Timeline, training: Events, generating: Flags) -> 
         timeline.relabel(starts, ends, _under(phases.GENERATE))
 
 
+def book_references(timeline: Timeline, calls: ModelCalls, *, in_rollout: bool) -> None:
+    """Gives the calls of a reference model or a teacher a row, in the rollout or in forward."""
+
+    def change(stack: Stack) -> Stack:
+        if in_rollout and not any(text in _STAYS for text, _ in stack):
+            return automatic(phases.ROLLOUT, phases.REFERENCE)
+        return stack if (own := (phases.REFERENCE, "part")) in stack else (*stack, own)
+
+    timeline.relabel(calls.at, calls.end, change)
+
+
 def _with_no_grad_block(
     events: Events, starts: Ints, ends: Ints, fences: Ints
 ) -> tuple[Ints, Ints]:
@@ -156,7 +167,10 @@ def book_outside_the_loop(timeline: Timeline, phase: str, starts: Ints, ends: In
     device, though, is startup and not transfer.
     """
     # Resetting an environment is no rollout yet, and an automatic pause is stepwatch's own time.
-    stays, absorbed = set(phases.NOT_TRAINING), automatic(phases.ROLLOUT, phases.PAUSED)
+    stays, absorbed = (
+        {*phases.NOT_TRAINING, phases.GENERATE},
+        automatic(phases.ROLLOUT, phases.PAUSED),
+    )
 
     def change(stack: Stack) -> Stack:
         if any(name[0] in stays and name not in absorbed for name in stack):

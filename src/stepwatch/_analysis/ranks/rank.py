@@ -18,7 +18,7 @@ from stepwatch._runfile import phases
 from stepwatch._runfile.phases import Path
 
 _COUNTS = ("steps", "updates", "epochs")
-_AMOUNTS = ("samples", "tokens", "environment_steps")
+_AMOUNTS = ("samples", "tokens", "environment_steps", "generated_tokens")
 
 
 class Rank:

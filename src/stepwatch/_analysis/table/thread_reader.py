@@ -15,6 +15,7 @@ import numpy as np
 from stepwatch._analysis.events.notes import LOST, names_of
 from stepwatch._analysis.events.phase_tree import PhaseTree
 from stepwatch._analysis.events.timeline import Timeline, without
+from stepwatch._analysis.loop import sizes
 from stepwatch._analysis.loop.finder import Known, LoopFinder
 from stepwatch._analysis.loop.rules import Reason
 from stepwatch._analysis.loop.skipped import Skipped
@@ -47,6 +48,7 @@ class Thread:
     skipped: Skipped
     silences: Silences
     last_phase: str | None  # the last that it was seen in, even if an exception has left it
+    last_input: float  # the size of the last model call's input, over the largest earlier one's
     device_known_until: int | None  # the last edge whose time on a device has been recorded
     collectives: int  # that it has issued
     backward_passes: int
@@ -141,6 +143,7 @@ class ThreadReader:
             skipped=settled.known.skipped,
             silences=quiet,
             last_phase=next(map(phases.booked_phase, paths), None),
+            last_input=sizes.last_input(loop.events.calls),
             device_known_until=self._device_known_until,
             collectives=self.op_counts[ops.COLLECTIVE],
             backward_passes=self.op_counts[ops.BACKWARD],

@@ -100,7 +100,10 @@ class HostTimeline:
 
     def _close(self, now: float) -> None:
         while self._open[-1].end <= now:
-            self._move(self._open.pop().end)
+            closed = self._open.pop()
+            # What autograd does between two nodes is a cost of having them.
+            if self._open[-1].owner or not (closed.owner and closed.owner.phase == BACKWARD):
+                self._move(closed.end)
 
     def _here(self) -> int:
         return self._open[-1].place or self._place

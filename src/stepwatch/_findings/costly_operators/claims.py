@@ -12,6 +12,8 @@ from stepwatch._findings.finding import Finding
 from stepwatch._runfile.phases import BACKWARD
 from stepwatch._units import duration, percent
 
+_KNOCK_ON = 0.6
+
 
 class Claims:
     def __init__(self, profile: Profile, lines: Mapping[str, str | None]) -> None:
@@ -51,6 +53,12 @@ class Claims:
         level = "severe" if self.share(rows) >= thresholds.SEVERE else "moderate"
         text = evidence.replace("{at}", f" at {where}" if where else "")
         taken = f" That takes {percent(self.share(rows))} of the step ({duration(cost)})."
+        step_s, prediction = self.profile.step_s, None
+        if saved:
+            # With less to evict from the caches, the rest of the step gets faster too.
+            most = min(step_s, cost * saved[1])
+            most += (step_s - most) * most / step_s * _KNOCK_ON
+            prediction = gain.of_seconds(step_s, "With that", cost * saved[0], most)
         return Finding(
             kind="costly-operator",
             setting=cause,
@@ -60,8 +68,7 @@ class Claims:
             where=where,
             message=f"Costly operator ({level}): {text}.{taken if rows else ''}",
             advice=edit if saved else f"{edit} {gain.UNKNOWN}",
-            prediction=saved
-            and gain.of_seconds(self.profile.step_s, "With that", *(cost * one for one in saved)),
+            prediction=prediction,
         )
 
 

@@ -48,13 +48,12 @@ def find_launch_gaps(claims: Claims) -> Iterator[Finding]:
     profile = claims.profile
     rows = [row for row in claims.left if row.phase != DATA and profile.limit_of([row]) == CALLS]
     if profile.facts.device and profile.facts.framework == "torch" and claims.share(rows) >= 0.3:
+        busiest = ", most of all{at}" if claims.where(rows) else ""
         yield claims.finding(
             rows,
             "launch_gaps",
             f"the device runs {calls_of(rows):,} operators a step faster than the host can launch "
-            "them, most of all those{at}"
-            if claims.where(rows)
-            else f"the device runs {calls_of(rows):,} operators a step faster than they are launched",
+            f"them{busiest}",
             'Use larger batches, or torch.compile(mode="reduce-overhead").',
             (0.0, 0.9),
         )
