@@ -43,7 +43,7 @@ def attach(patches: Patches, module: Any) -> None:
 
     def generate(model: Any, /, *args: Any, **kwargs: Any) -> Advised:
         argument = 0 if args else next((name for name in _INPUTS if name in kwargs), None)
-        rows, columns, *_ = *(shape_of(args[0] if args else kwargs.get(argument or "")) or ()), 0, 0
+        rows, columns, *_ = *(shape_of(args[0] if args else kwargs.get(str(argument))) or ()), 0, 0
         is_outermost = spans.FORWARD.ready()
         if is_outermost:
             site = _site(folder, argument)

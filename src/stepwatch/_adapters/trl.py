@@ -39,7 +39,8 @@ def attach_adapters(patches: Patches, module: Any) -> None:
 
     def as_reference(*_: Any, **__: Any) -> Advised:
         block = yield
-        block.__class__ = _timed(type(block))
+        kind: type = type(block)
+        block.__class__ = _timed(kind)
 
     patches.advise(module, "use_adapter", as_reference, None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -41,11 +42,11 @@ def paces_of(side: Any, label: str, notes: list[str]) -> list[RunPace]:
     from stepwatch._analysis.comparisons.pace import pace_of
     from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
 
-    paces = []
+    paces, given = [], os.fspath(side) if isinstance(side, (str, os.PathLike)) else ""
     for report in _reports(side):
         run = report._job
         if pace := pace_of(run):
-            paces.append(pace)
+            paces.append(dataclasses.replace(pace, label=given))
             if run.status != "finished":
                 notes.append(f"{label}'s run didn't finish: it is {run.status}")
         else:

@@ -56,9 +56,15 @@ SETTINGS = {
     "gc_freeze": Setting(_ON, SAME, os="garbage_collection:freeze"),
     "fused_optimizer": Setting(_ON, NUMERICS, torch="torch:fused_optimizer"),
     "tf32": Setting(_ON, NUMERICS, torch="torch:tf32"),
-    "autocast": Setting(_one_of("bfloat16"), NUMERICS, torch="torch:autocast"),
+    "autocast": Setting(_one_of("bfloat16", False), NUMERICS, torch="torch:autocast"),
     "channels_last": Setting(_ON, NUMERICS, torch="torch:channels_last"),
     "compile": Setting(_ON, NUMERICS, torch="torch:compile_models"),
+    "gradient_checkpointing": Setting(
+        _OFF, SAME, **{"transformers.modeling_utils": "transformers:gradient_checkpointing"}
+    ),
+    "attention": Setting(
+        _one_of("sdpa"), NUMERICS, **{"transformers.modeling_utils": "transformers:attention"}
+    ),
     "run_eagerly": Setting(
         _OFF, NUMERICS, keras="keras:run_eagerly", tensorflow="tensorflow:run_eagerly"
     ),

@@ -68,6 +68,9 @@ def tf32(change: Override, torch: Any) -> None:
 
 def autocast(change: Override, torch: Any) -> None:
     """Runs each model under autocast, and casts its outputs back for the code that follows."""
+    if change.value is False:
+        _no_autocast(change, torch)
+        return
     devices: dict[int, str] = {}
     kept = []  # so that no other module comes to have the same id
 
@@ -122,3 +125,16 @@ def fused_optimizer(change: Override, torch: Any) -> None:
     for name in FUSABLE:
         if "fused" in inspect.signature(getattr(torch.optim, name)).parameters:
             change.before(torch.optim, f"{name}.__init__", fuse)
+
+
+def _no_autocast(change: Override, torch: Any) -> None:
+    def turn_off(call: CallArguments) -> None:
+        if call.get("enabled", True):
+            call.set("enabled", False)
+            is_a_trainers = is_called_by("accelerate.utils.modeling")
+            edit = (
+                "fp16=False, bf16=False" if is_a_trainers else "torch.autocast(..., enabled=False)"
+            )
+            change.made(edit, users_line())
+
+    change.before(torch, "amp.autocast_mode.autocast.__init__", turn_off)

@@ -12,7 +12,8 @@ from stepwatch._cli.compare import compare
 from stepwatch._cli.demo import demo
 from stepwatch._cli.explain import explain
 from stepwatch._cli.export import export
-from stepwatch._cli.read import list_runs, report
+from stepwatch._cli.read import history, list_runs, report
+from stepwatch._cli.schema import schema
 from stepwatch._cli.selftest import selftest
 from stepwatch._cli.tune import tune
 from stepwatch._cli.watch import watch
@@ -42,7 +43,9 @@ _HELP_OF_RUN = click.Command(
         tune,
         bench,
         compare,
+        history,
         export,
+        schema,
         selftest,
     ],
     invoke_without_command=True,

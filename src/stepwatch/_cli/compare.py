@@ -29,6 +29,9 @@ FAILED_GATE = 1
 )
 @click.option("--unit", metavar="U", help="What counts as equal work: step, sample or token.")
 @click.option("--fail-if-slower", metavar="5%", help="Exit 1 if B is slower by more than this.")
+@click.option(
+    "--fail-if-larger", metavar="10%", help="Exit 1 if B's peak memory is larger by more."
+)
 @output.unprotected
 @output.options
 def compare(
@@ -39,6 +42,7 @@ def compare(
     max_steps: int | None,
     unit: str | None,
     fail_if_slower: str | None,
+    fail_if_larger: str | None,
     unprotected: bool,
     form: output.Form,
 ) -> None:
@@ -46,7 +50,8 @@ def compare(
 
     Each is a run's name or folder, or a folder of several runs.
     """
-    allowed = None if fail_if_slower is None else _share(fail_if_slower)
+    allowed = None if fail_if_slower is None else _share("slower", fail_if_slower)
+    room = None if fail_if_larger is None else _share("larger", fail_if_larger)
     if (repeat or max_steps or unprotected) and not commands:
         raise click.UsageError("--repeat, --max-steps and --unprotected go with --commands")
     try:
@@ -59,9 +64,15 @@ def compare(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     form.show(result)
+    found = result.to_dict()
+    if room is not None:
+        if (ratio := found["memory_ratio"]) is None:
+            raise click.UsageError("--fail-if-larger can't be checked: there are too few steps")
+        if ratio > 1 + room:
+            faults.say(f"stepwatch: B takes {ratio - 1:.1%} more memory; {room:.1%} is allowed")
+            sys.exit(FAILED_GATE)
     if allowed is None:
         return
-    found = result.to_dict()
     if found["ratio"] is None:
         raise click.UsageError("--fail-if-slower can't be checked: there are too few steps")
     if found["verdict"] == "slower" and found["ratio"] > 1 + allowed:
@@ -71,10 +82,10 @@ def compare(
         faults.say("stepwatch: --fail-if-slower passes, but the comparison is inconclusive")
 
 
-def _share(text: str) -> float:
+def _share(way: str, text: str) -> float:
     try:
         if text.endswith("%") and 0 <= float(text[:-1]) < math.inf:
             return float(text[:-1]) / 100
     except ValueError:
         pass
-    raise click.UsageError(f"--fail-if-slower needs a percentage such as 5%, not {text}")
+    raise click.UsageError(f"--fail-if-{way} needs a percentage such as 5%, not {text}")

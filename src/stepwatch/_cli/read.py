@@ -1,18 +1,20 @@
-"""`stepwatch report` and `stepwatch list`."""
+"""`stepwatch report`, `list` and `history`."""
 
 from __future__ import annotations
 
+import json
 import os
 import sys
+from typing import Any
 
 import click
 
-from stepwatch._api.report import load, read_report
+from stepwatch._api.report import load
+from stepwatch._api.result import Result
 from stepwatch._api.source import Source
 from stepwatch._cli import output
 from stepwatch._recorder import faults
 from stepwatch._runfile import folders
-from stepwatch._runfile.format import RunFileError
 from stepwatch._units import counted
 
 
@@ -33,25 +35,43 @@ def report(run: str | None, source: bool, form: output.Form) -> None:
 
 @click.command("list")
 @click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False))
-def list_runs(folder: str | None) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print the rows as JSON.")
+def list_runs(folder: str | None, as_json: bool) -> None:
     """List the runs, oldest first.
 
     FOLDER holds runs, and defaults to the one that they are written to.
     """
-    from stepwatch._views import console, listing
+    from stepwatch._api.listing import runs_in
+    from stepwatch._views import console, listing, plain_data
 
-    reports, unreadable = list[listing.Row](), []
-    for run in [folder] if folder and folders.files_of(folder) else folders.all_runs(folder):
-        try:
-            sizes = listing.sizes_of(run)
-            if (row := listing.Row.saved(run, sizes)) is None:
-                row = listing.Row.of(read_report(run)._data)
-                row.save(run, sizes)
-            # A run outside the usual folder goes by its path, since its name wouldn't find it.
-            reports.append(row._replace(name=run) if folder else row)
-        except RunFileError as error:
-            unreadable.append(str(error))
-    if reports or unreadable:
-        console.write(listing.render(reports, unreadable), sys.stdout)
+    listed = runs_in(folder)
+    if as_json:
+        print(json.dumps(plain_data.plain_data(listed), indent=2))
+    elif listed.runs or listed.unreadable:
+        console.write(listing.render(listed, by_path=bool(folder)), sys.stdout)
     else:
         print(f"no runs in {folder or folders.home()}")
+
+
+class _History(Result[Any]):
+    _view = "history"
+
+
+@click.command()
+@click.argument("name", required=False)
+@output.options
+def history(name: str | None, form: output.Form) -> None:
+    """Show a job's speed and memory by commit.
+
+    NAME is the name of its runs, and defaults to that of the latest run.
+    """
+    from stepwatch._analysis.history import history_of
+    from stepwatch._api.listing import runs_in
+
+    runs = runs_in(None).runs
+    name = name or (runs[-1].name if runs else None)
+    if not (own := [one for one in runs if one.name == name]):
+        raise click.UsageError(
+            f"there is no run{f' named {name}' * bool(name)} in {folders.home()}"
+        )
+    form.show(_History(history_of(str(name), own)))

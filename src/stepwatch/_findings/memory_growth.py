@@ -82,7 +82,7 @@ def find_in_workers(job: Job, ledger: Ledger) -> Iterator[Finding]:
         return
     # A page that is copied was resident before, so only new objects raise a worker's own figure.
     resident = (one.readings_of(Counter.MEMORY_MIB).value for one in workers)
-    added = float(np.mean([np.ptp(one) if len(one) else 0 for one in resident])) * (1 << 20)
+    added = sum(int(np.ptp(one)) << 20 for one in resident if len(one)) / len(workers)
     is_copied = added * (process.loader.num_workers or 1) < (most - least) / 2
     if not (is_copied and process.loader.forks) and not _keeps_rising(held):
         return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.report import Figures, figures_of
 from stepwatch._analysis.results import Work
-from stepwatch._findings import OnFault, findings_of
+from stepwatch._findings import OnFault, commands, findings_of
 from stepwatch._findings.finding import Finding
 
 
@@ -21,7 +21,18 @@ class TrainingRow:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """The first finding, for a program."""
+
+    kind: str
+    severity: str | None
+    where: str | None
+    next_command: list[str] | None  # the one that takes it further, where the run was started
+
+
+@dataclass(frozen=True)
 class JobReport(Figures):
+    verdict: Verdict
     findings: list[Finding]
     trainings: list[TrainingRow]
     steps_per_update: float | None = field(metadata={"in_json": False})  # if they accumulate
@@ -29,6 +40,7 @@ class JobReport(Figures):
 
 def report_of(job: Job, on_fault: OnFault) -> JobReport:
     findings = findings_of(job, on_fault)
+    first = findings[0]
 
     def row(one: Job) -> TrainingRow:
         start = int(one.training.table.steps.start[0]) - one.training.process.file.start
@@ -37,6 +49,7 @@ def report_of(job: Job, on_fault: OnFault) -> JobReport:
 
     return JobReport(
         **vars(figures_of(job.with_earlier_programs())),
+        verdict=Verdict(first.kind, first.severity, first.where, commands.after(job, first.kind)),
         findings=findings,
         trainings=[*map(row, job.trainings)],
         steps_per_update=job.training.steps_per_update if job.has_steps else None,

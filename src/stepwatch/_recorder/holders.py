@@ -61,7 +61,7 @@ def growing(frames: Iterator[FrameType], lengths: dict[str, int]) -> Holders:
 
 
 def _variables(frames: list[FrameType]) -> Iterator[tuple[str, Any, str | None]]:
-    """Yields the frames' variables and what they store, each with its class's file if it has one."""
+    """Yields the frames' variables and what they store, with the file of the owner's class."""
     scopes = {id(one.f_globals): one.f_globals for one in frames}
     for scope in (*map(stacks.variables_of, frames), *scopes.values()):
         for name, value in list(scope.items()):

@@ -1,4 +1,4 @@
-"""Notes the memory of child processes, and asks for a look at the script's variables if it grows."""
+"""Notes the memory of child processes, and looks at the script's variables if memory grows."""
 
 from __future__ import annotations
 

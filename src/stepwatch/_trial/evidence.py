@@ -84,6 +84,7 @@ class EvidenceCollector:
 
     def attach(self, after_import: AfterImport) -> None:
         after_import("torch", self._in_torch)
+        after_import("transformers.modeling_utils", self._in_transformers)
         after_import("keras", self._in_keras)
         after_import("tensorflow", self._in_tensorflow)
         after_import("jax", lambda _: hot.observe(self._in_jax))
@@ -146,6 +147,17 @@ class EvidenceCollector:
         one.rows += rows
         one.samples += size
         self._batches += 1
+
+    def _in_transformers(self, module: Any) -> None:
+        def at_model(call: CallArguments) -> None:
+            if getattr(call.get("config"), "_attn_implementation", None) == "eager":
+                self._found.facts["eager_attention"] = True
+
+        def at_checkpointing(_: CallArguments) -> None:
+            self._found.facts["gradient_checkpointing"] = True
+
+        self._before(module, "PreTrainedModel.__init__", at_model)
+        self._before(module, "PreTrainedModel.gradient_checkpointing_enable", at_checkpointing)
 
     def _in_keras(self, keras: Any) -> None:
         epochs = [0]

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from stepwatch._analysis.comparisons.whole_job import Length
 from stepwatch._analysis.whatif.prediction import Change
-from stepwatch._changes.settings import NUMERICS, SAME
+from stepwatch._changes.settings import NUMERICS, SAME, SETTINGS
 from stepwatch._changes.torch import FUSABLE
 from stepwatch._findings import findings_of
 from stepwatch._recorder import faults
@@ -43,6 +43,7 @@ class Baseline:
     tried: list[Changes]
     allow: str
     repeats_data: bool = False  # with several workers
+    has_kept: bool = False
 
     def fact(self, name: str) -> object:
         return self.trial.evidence.facts.get(name)
@@ -90,9 +91,15 @@ def candidates_of(now: Baseline) -> list[Candidate]:
     """Returns the changes that are worth a trial and have had none, the most promising first."""
     rules = (
         *(_flags, _threads, _workers, _workers_with_room, _loader),
-        *(_collector, _optimizer, _keras, _jax, _numerics),
+        *(_collector, _optimizer, _keras, _jax, _of_the_model, _numerics),
     )
     found = [one for rule in rules for one in rule(now) if one.changes not in now.tried]
+    if now.allow != NUMERICS:
+        # What may not be kept is tried last, to say what it would give, if nothing else helps.
+        barred = [*_of_the_model(now), *_numerics(now)]
+        barred = [one for one in barred if SETTINGS[next(iter(one.changes))].effect == NUMERICS]
+        allowed = [one for one in found if one not in barred]
+        found = allowed if allowed or now.has_kept else found
     return sorted(found, key=_gain, reverse=True)
 
 
@@ -222,14 +229,25 @@ def _jax(now: Baseline) -> Iterator[Candidate]:
         yield Candidate({"jax_compilation_cache": True}, share / 2)
 
 
+def _of_the_model(now: Baseline) -> Iterator[Candidate]:
+    """Undoes the settings for which `explain` has a rule."""
+    if now.fact("gradient_checkpointing"):
+        yield Candidate({"gradient_checkpointing": False}, now.share(phases.FORWARD))
+    if now.fact("eager_attention"):
+        yield Candidate({"attention": "sdpa"}, _NOTABLE)
+    if now.settings.autocast and now.fact("device") == "cpu":
+        yield Candidate({"autocast": False}, now.share(*phases.MODEL_WORK) / 2)
+
+
 def _numerics(now: Baseline) -> Iterator[Candidate]:
     is_torch = now.fact("device") and not now.fact("keras")
-    if not (now.allow == NUMERICS and is_torch and now.share(*phases.MODEL_WORK) >= _MAIN):
+    if not (is_torch and now.share(*phases.MODEL_WORK) >= _MAIN):
         return
     gain = now.gain_if(phases.COMPUTE, 1.3)
     if now.fact("lacks_tf32"):
         yield Candidate({"tf32": True}, gain)
-    yield Candidate({"autocast": "bfloat16"}, gain * 0.9)
+    if not now.settings.autocast:
+        yield Candidate({"autocast": "bfloat16"}, gain * 0.9)
     if now.fact("convolves"):
         yield Candidate({"channels_last": True}, gain * 0.8)
     # Compiling takes half a minute or more, which a short job never earns back.

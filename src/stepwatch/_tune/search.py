@@ -103,7 +103,8 @@ class Search:
     def _baseline(self) -> Baseline:
         tried = [*self._tried, *({name: value} for name, value in self.changes.items())]
         tried = [one for at, one in enumerate(tried) if one not in tried[:at]]
-        return Baseline(self._best[-1], self.length, tried, self._allow, self._repeats_data)
+        facts = self._allow, self._repeats_data, bool(self.kept)
+        return Baseline(self._best[-1], self.length, tried, *facts)
 
     def _run(self, changes: Changes, steps: int, limit_s: float, collects: bool = True) -> Trial:
         if (left_s := self._left_s) <= 0:
@@ -128,6 +129,10 @@ class Search:
         step_s = projection_of(first, Length()).step_s
         seconds = max(self._budget_s / _TRIALS_A_BUDGET, first.around_s / _STRETCH)
         self.steps = steps_for(step_s, self.length, seconds)
+        # A second baseline, a change and a pair must all fit into what is left.
+        affordable = int((self._left_s / 4 - first.around_s) / max(step_s, 1e-6))
+        if affordable < min(self.steps, self.length.steps or self.steps):
+            self.steps = max(FIRST_STEPS, min(affordable, self.length.epoch or affordable))
         is_whole = self.length.steps and self.steps > self.length.steps
         self._say(f"unchanged, for {'the whole job' if is_whole else counted(self.steps, 'step')}")
         planned_s = first.elapsed_s + self.steps * step_s
@@ -148,9 +153,11 @@ class Search:
         self._best_steps = self.steps
 
     def _has_time_for_a_trial(self) -> bool:
-        """Whether one fits beside the confirming pairs, of which the first candidate needs one."""
-        trial_s = self._best[-1].elapsed_s
-        reserved = _RESERVED_PAIRS if self.kept else 1
+        """Whether one fits beside the pairs that confirm what is kept.
+
+        A gain that there is no time to confirm still says more than no trial at all.
+        """
+        trial_s, reserved = self._best[-1].elapsed_s, _RESERVED_PAIRS * bool(self.kept)
         return self._left_s >= trial_s + reserved * (self.unchanged[0].elapsed_s + trial_s)
 
     def _limit_s(self, like: Trial, changes: Changes) -> float:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import difflib
+import os
+import re
 import time
 
 from stepwatch._analysis.comparisons.results import Compared, Difference, Side
-from stepwatch._units import counted, duration
+from stepwatch._units import counted, duration, size
 from stepwatch._views.console import fit
 from stepwatch._views.sheet import Bar, Sheet
 
 _MOST_ROWS, _WIDEST_HEADER = 12, 22
+_DATED = re.compile(r"\d{8}-\d{6}")
 
 
 def sheet(compared: Compared) -> Sheet:
@@ -25,6 +28,9 @@ def sheet(compared: Compared) -> Sheet:
     names = _names(a, b)
     facts = [("A", _described(a)), ("B", _described(b))]
     facts += [("differs", _difference(row)) for row in compared.differences]
+    if a.peak_bytes and b.peak_bytes:
+        change = f"{b.peak_bytes / a.peak_bytes - 1:+.0%}"
+        facts.append(("memory", f"{size(a.peak_bytes)} -> {size(b.peak_bytes)} ({change})"))
     if a.warmup_s or b.warmup_s:
         each = (f"{duration(s)} of {n}" for n, s in (("A", a.warmup_s), ("B", b.warmup_s)) if s)
         facts.append(("warm-up", f"left out: {' and '.join(each)}"))
@@ -47,13 +53,21 @@ def _started(side: Side, form: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 def _names(a: Side, b: Side) -> tuple[str, str]:
-    """Returns the sides' labels. Runs of one name are told apart by when they started."""
+    """Returns the sides' labels, with the first thing that tells them apart."""
     if (a.name, b.name) == ("A", "B"):
         return "A", "B"
-    if a.name != b.name:
-        return f"A ({a.name})", f"B ({b.name})"
+    options = [_options(side.command or "") for side in (a, b)]
     form = "%H:%M:%S" if _started(a, "%x") == _started(b, "%x") else "%Y-%m-%d"
-    return f"A ({a.name}, {_started(a, form)})", f"B ({b.name}, {_started(b, form)})"
+    folders = [os.path.basename(side.label.rstrip("/")) for side in (a, b)]
+    choices = (
+        [a.name, b.name],
+        ["" if _DATED.match(one) else one for one in folders],  # unless stepwatch named them
+        [" ".join(w for w in own if w not in other) for own, other in (options, options[::-1])],
+        [(side.commit or "")[:7] for side in (a, b)],
+        [f"{side.name}, {_started(side, form)}" for side in (a, b)],
+    )
+    first, second = next((one for one in choices if one[0] != one[1]), choices[-1])
+    return f"A ({first or a.name})", f"B ({second or b.name})"
 
 
 def _described(side: Side) -> str:
@@ -101,7 +115,8 @@ def _verdict(compared: Compared, a: str, b: str) -> str:
     digits = 1 if low >= 2 else 2 if low >= 1.01 else 3
     return (
         f"{b} is {ratio:.{digits}f} times {compared.verdict} than {a}, with a 95% interval of "
-        f"{low:.{digits}f} to {high:.{digits}f}. The biggest change is in {compared.phase}."
+        f"{low:.{digits}f} to {high:.{digits}f}. The biggest change is in {compared.phase}"
+        f"{f', mostly in {compared.part}' if compared.part else ''}."
     )
 
 

@@ -18,6 +18,7 @@ class Bar:
     seconds: float
     interval: tuple[float, float] | None = None
     phase: str | None = None
+    bytes: int | None = None  # for a second chart
 
 
 @dataclass(frozen=True)

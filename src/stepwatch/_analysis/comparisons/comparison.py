@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median_low
 
 import numpy as np
 
@@ -60,6 +60,8 @@ def compare(
     moved = max(rows, key=lambda row: (row.b_s - row.a_s) * math.copysign(1, centre))
     if len(a) == len(b) == 1:
         caveats.append("one run of each can't show run-to-run noise: --commands repeats both")
+    first, second = _side(a, costs[0]), _side(b, costs[1])
+    per_step = a[0].work[unit].whole / a[0].work["step"].whole
     return Compared(
         ratio=ratio,
         interval=[low, high],
@@ -67,9 +69,15 @@ def compare(
         unit=unit,
         paired=paired,
         phase=moved.phase if verdict in ("faster", "slower") else None,
+        part=differences.moved_part(a, b, moved.phase, (moved.b_s - moved.a_s) * per_step)
+        if verdict in ("faster", "slower")
+        else None,
+        memory_ratio=second.peak_bytes / first.peak_bytes
+        if first.peak_bytes and second.peak_bytes
+        else None,
         phases=rows,
-        a=_side(a, costs[0]),
-        b=_side(b, costs[1]),
+        a=first,
+        b=second,
         differences=differences.of_settings(a, b),
         notes=[*differences.of_losses(a[0], b[0]), *notes, *left_out, *caveats],
     )
@@ -165,4 +173,7 @@ def _side(paces: Sequence[RunPace], costs: list[_Cost]) -> Side:
         warmup_s=fmean(pace.warmup_s for pace in paces),
         started_at=paces[0].started_at,
         command=paces[0].settings.get("command") or None,
+        label=paces[0].label or paces[0].name,
+        commit=paces[0].settings.get("git commit"),
+        peak_bytes=median_low([one.peak_bytes or 0 for one in paces]) or None,
     )

@@ -40,3 +40,16 @@ def of_losses(a: RunPace, b: RunPace) -> Iterator[str]:
                 f"the losses diverge, so the runs may not do the same work: {name} reaches "
                 f"{means[0]:.4g} in A ({a.name}) and {means[1]:.4g} in B ({b.name})"
             )
+
+
+def moved_part(a: Sequence[RunPace], b: Sequence[RunPace], phase: str, by_s: float) -> str | None:
+    """Returns the layer or line that has half of a phase's change in a step, or more."""
+
+    def mean(side: Sequence[RunPace], name: str) -> float:
+        return sum(pace.parts.get((phase, name), 0.0) for pace in side) / len(side)
+
+    names = sorted({name for pace in (*a, *b) for own, name in pace.parts if own == phase})
+    shares = {name: (mean(b, name) - mean(a, name)) / (by_s or math.inf) for name in names}
+    best = max(shares, key=shares.__getitem__, default=None)
+    # A line that has only moved in its file seems to vanish in one place, and appear in another.
+    return best if best and shares[best] >= 0.5 and min(shares.values()) > -0.5 else None

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from stepwatch._analysis import lines
 from stepwatch._analysis.comparisons.intervals import bootstrap_error
 from stepwatch._analysis.events.backdated import Counter
 from stepwatch._analysis.job import Job
+from stepwatch._analysis.layers import layers_of
+from stepwatch._analysis.memory import memory_of
 from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import notes, phases
 from stepwatch._runfile.columns import Floats
 
 OCCASIONAL = (phases.ROLLOUT, phases.COMPILE, phases.VALIDATION, phases.CHECKPOINT)
-_PARTS = 5
+_PARTS = _MOST_LINES = 5
 _LONE_ERROR = 0.2  # of something that happened once
 
 
@@ -41,6 +44,9 @@ class RunPace:
     warmup_s: float
     cpu_share: float  # of the loop, in which the process was running
     losses: dict[str, tuple[Floats, Floats]]  # by name: the work done so far, and the value
+    label: str = ""  # what the user called it
+    peak_bytes: int | None = None  # the device's, or else the host's
+    parts: dict[tuple[str, str], float] = field(default_factory=dict)  # a step's, by phase and part
 
 
 def pace_of(job: Job) -> RunPace | None:
@@ -59,7 +65,7 @@ def pace_of(job: Job) -> RunPace | None:
         amounts[unit] = _of_the_job(steps.samples.astype(float), job.work.samples)
     if (steps.tokens > 0).all():
         amounts["token"] = steps.real_tokens() * (job.work.tokens or 1) / steps.tokens.sum()
-    first = int(np.argmax(steady))
+    first, memory = int(np.argmax(steady)), memory_of(training)
     occasional = {
         name: table.seconds_of(name)[first * (name == phases.COMPILE) :] for name in OCCASIONAL
     }
@@ -74,7 +80,26 @@ def pace_of(job: Job) -> RunPace | None:
         warmup_s=int(steps.start[first] - steps.start[0]) / 1e9,
         cpu_share=_cpu_share(training),
         losses=_losses(training),
+        peak_bytes=used.peak_bytes if (used := memory.device or memory.host) else None,
+        parts=_parts(job),
     )
+
+
+def _parts(job: Job) -> dict[tuple[str, str], float]:
+    """Returns the seconds of each innermost layer, and of each line outside the model."""
+    rows, found = layers_of(job.training), {}
+    for row, after in zip(rows, [*rows[1:], None], strict=False):
+        if after is None or after.depth <= row.depth:
+            name = f"the layer {row.name} ({row.type})"
+            found[phases.FORWARD, name], found[phases.BACKWARD, name] = (
+                row.forward_s,
+                row.backward_s,
+            )
+    for phase in job.loop_time_s.keys() - {phases.BACKWARD, phases.FORWARD}:
+        for line in lines.busiest(job.samples_of(phase))[:_MOST_LINES]:
+            if line.frame.is_users:
+                found[phase, f"the line {line}"] = line.share.value * job.loop_time_s[phase]
+    return {key: seconds / (job.work.steps or 1) for key, seconds in found.items()}
 
 
 def _cpu_share(training: Training) -> float:

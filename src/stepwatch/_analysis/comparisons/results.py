@@ -22,6 +22,9 @@ class Side:
     warmup_s: float
     started_at: float | None  # of its first run
     command: str | None
+    label: str  # the folder or name that was given
+    commit: str | None
+    peak_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Compared:
     verdict: str = "inconclusive"
     unit: str | None = None
     phase: str | None = None
+    part: str | None = None  # the layer or line of that phase that changed most
+    memory_ratio: float | None = None
     phases: list[PhaseChange] = field(default_factory=list)
     paired: bool
     a: Side | None = None
