@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -77,7 +78,7 @@ def history_of(name: str, runs: Sequence[ListedRun]) -> History:
 
 def _changes(logs: list[float]) -> dict[int, float]:
     """Returns the ratio at each position from which the level differs, and stays different."""
-    gaps = [abs(b - a) for a, b in zip(logs, logs[1:], strict=False)]
+    gaps = [abs(b - a) for a, b in itertools.pairwise(logs)]
     least = (
         max(_LEAST_CHANGE, _SPREADS * statistics.median(gaps)) if len(gaps) > 3 else _LONE_CHANGE
     )

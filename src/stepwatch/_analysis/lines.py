@@ -76,7 +76,7 @@ def in_loop(training: Training, nodes: Flags, rows: Flags | None = None) -> Samp
 
 
 def without_a_loop(training: Training) -> tuple[list[Samples], float]:
-    """Returns the samples of a whole process but for its imports, and the seconds that they have."""
+    """Returns the samples of a whole process but for its imports, and their seconds."""
     process, taken = training.process, training.table.samples
     importing = [
         n for n in np.unique(taken.site).tolist() if sampled_stack(process.file, n).is_importing

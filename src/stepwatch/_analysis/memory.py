@@ -13,7 +13,7 @@ from stepwatch._analysis.training import Training
 from stepwatch._runfile import notes, phases
 from stepwatch._runfile.columns import Ints
 
-HOST, DEVICE, TRAINING = "host", "device", "training"
+HOST, DEVICE, LOOP = "host", "device", "loop"
 _MIB = 1 << 20
 _PARTS = 5  # of the loop; the first, in which caches fill, doesn't count
 _LEAST_BYTES, _LEAST_SHARE = 64 << 20, 0.1  # allocators creep by less
@@ -78,7 +78,7 @@ def _phases_at(training: Training, times: Ints) -> np.ndarray[tuple[int], np.dty
     table = training.table
     found = np.full(len(times), phases.OTHER, object)
     if len(table):
-        found[:] = TRAINING
+        found[:] = LOOP
         found[times < table.steps.start[0]] = phases.STARTUP
         found[times > table.steps.cycle_end[-1]] = phases.SHUTDOWN
     for name in (phases.COMPILE, phases.VALIDATION, phases.CHECKPOINT):

@@ -145,7 +145,7 @@ class SystemUse:
 class MemoryUse:
     peak_bytes: int
     limit_bytes: int | None
-    by_phase: dict[str, int]  # the peak of each; "training" stands for all the phases of a step
+    by_phase: dict[str, int]  # the peak of each; "loop" stands for all the phases of a step
     full_in_s: float | None  # if it keeps growing as it has
 
 

@@ -64,7 +64,7 @@ class ExitReport:
 
     def show(self, folder: str) -> None:
         """Prints the run's report on standard error."""
-        from stepwatch._views import listing
+        from stepwatch._api import listing
 
         with self._reading:
             readers, paths = self._readers, folders.files_of(folder)
@@ -78,7 +78,7 @@ class ExitReport:
                     break
                 time.sleep(0.3)
         report._show(sys.stderr)
-        listing.Row.of(report._data).save(folder, sizes)
+        listing.save(report, folder, sizes)
 
 
 def _bytes_of(paths: list[str]) -> int:

@@ -10,7 +10,7 @@ import typing
 
 from stepwatch._analysis.history import ListedRun, RunList
 from stepwatch._analysis.results import SCHEMA
-from stepwatch._api.report import read_report
+from stepwatch._api.report import Report, read_report
 from stepwatch._runfile import folders, notes
 from stepwatch._runfile.format import RELEASE, RunFileError
 
@@ -24,16 +24,16 @@ def runs_in(folder: str | None) -> RunList:
     rows, unreadable = [], []
     for run in [folder] if folder and folders.files_of(folder) else folders.all_runs(folder):
         try:
-            sizes = _sizes_of(run)
+            sizes = sizes_of(run)
             if (row := _saved(run, sizes)) is None:
-                _save(row := _read(run), sizes)
+                row = save(read_report(run), run, sizes)
             rows.append(dataclasses.replace(row, path=run))
         except RunFileError as error:
             unreadable.append(str(error))
     return RunList(SCHEMA, rows, unreadable)
 
 
-def _sizes_of(folder: str) -> Sizes:
+def sizes_of(folder: str) -> Sizes:
     """Returns the size of each of a run's files. They only grow, so the same sizes mean no news."""
     try:
         return {os.path.basename(one): os.path.getsize(one) for one in folders.files_of(folder)}
@@ -41,8 +41,7 @@ def _sizes_of(folder: str) -> Sizes:
         return {}
 
 
-def _read(folder: str) -> ListedRun:
-    loaded = read_report(folder)
+def _row_of(loaded: Report, folder: str) -> ListedRun:
     report, process = loaded._data, loaded._job.noted(notes.Process)
     memory = report.memory.device or report.memory.host
     machine = process.cpu, process.cores, report.device and report.device.name, len(report.ranks)
@@ -73,7 +72,9 @@ def _saved(folder: str, sizes: Sizes) -> ListedRun | None:
     return None
 
 
-def _save(row: ListedRun, sizes: Sizes) -> None:
+def save(report: Report, folder: str, sizes: Sizes) -> ListedRun:
+    """Returns a run's row, and keeps it if the run is over and its folder is stepwatch's own."""
+    row = _row_of(report, folder)
     if row.status != "running" and sizes and folders.is_own(row.path):
         path = os.path.join(row.path, _SAVED)
         with contextlib.suppress(OSError, ValueError):
@@ -81,3 +82,4 @@ def _save(row: ListedRun, sizes: Sizes) -> None:
                 os.remove(path)  # it might be a link
             with open(path, "x", encoding="utf-8") as file:
                 json.dump([RELEASE, sizes, vars(row)], file)
+    return row

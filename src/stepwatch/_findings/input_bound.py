@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepwatch._analysis import lines, usage
+from stepwatch._analysis import lines, slow_samples, usage
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.whatif import loader
 from stepwatch._analysis.whatif.prediction import Change
@@ -25,6 +25,9 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     # The very first batches come once, however long the job is: no fix saves that wait.
     lasting = np.maximum(left - job.training.warmup_wait_s, 0.0)
     if not ledger.severity(float(lasting.sum())) or lasting.mean() < thresholds.FETCH_S:
+        return
+    has_outliers = slow_samples.of(job).share >= thresholds.SLOW_SAMPLES
+    if has_outliers and left.sum() < waited / 2:  # those have a finding of their own
         return
     level, cost = ledger.severity(float(left.sum())), ledger.claim(phases.DATA, lasting)
     spots, (limit, evidence) = lines.culprits(job.samples_of(phases.DATA)), _limit(job, ledger)

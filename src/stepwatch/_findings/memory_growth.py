@@ -34,12 +34,16 @@ def holder_of(job: Job, grown_bytes: int) -> tuple[str, Holder] | None:
 
 def in_words(name: str, holder: Holder) -> tuple[str, str]:
     """Returns a sentence on a variable, and the advice."""
-    what = f"{holder.items:,} items of {holder.holds} ({size(holder.bytes)})"
+    what = f"{size(holder.bytes)} of {holder.holds} in {holder.items:,} items"
     if holder.holds == "graphs":
         kept = f"{holder.items:,} results" if holder.items > 1 else "a sum of results"
         what = f"{kept} with their graphs, and so every activation that no backward pass has freed"
     advice = _ADVICE.get(holder.holds, "Clear it now and then, or give it a limit.")
     return f"`{name}`, which is added to at {holder.where}, holds {what}.", advice
+
+
+def _phase(growth: memory.Growth) -> str:
+    return "the steps" if growth.phase == memory.LOOP else growth.phase
 
 
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
@@ -48,7 +52,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         message = (
             f"Memory growth: {'device ' * (growth.of == memory.DEVICE)}memory rose from "
             f"{size(growth.first_bytes)} to {size(growth.last_bytes)} in {duration(growth.seconds)}"
-            f" without levelling off, mostly during {growth.phase}."
+            f" without levelling off, mostly in {_phase(growth)}."
         )
         explain = commands.in_words(commands.explain(job))
         advice = f"No variable of the script accounts for it. For tensors that stay, run {explain}."
@@ -63,7 +67,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
             message += ", before the job ends." if is_fatal else "."
         yield Finding(
             kind="memory-growth",
-            phase=None if growth.phase == memory.TRAINING else growth.phase,
+            phase=None if growth.phase == memory.LOOP else growth.phase,
             severity="severe" if is_fatal else "moderate",
             where=found[1].where if found else None,
             message=message,

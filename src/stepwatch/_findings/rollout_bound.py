@@ -75,7 +75,8 @@ def _of_a_language_model(job: Job, ledger: Ledger, level: str) -> Finding:
         cost_s=ledger.claim(phases.ROLLOUT),
         severity=level,
         where=where(line),
-        message=f"Rollout-bound ({level}): rollouts take {ledger.of_loop(spent)}: {each}{at(line)}.",
+        message=f"Rollout-bound ({level}): rollouts take {ledger.of_loop(spent)}: "
+        f"{each}{at(line)}.",
         advice=advice,
     )
 

@@ -34,8 +34,8 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         cost_s=cost,
         severity=level,
         message=f"Slow samples ({level}): {percent(found.share)} of the loading goes to "
-        f"{counted(len(samples), 'sample')}, of up to {duration(samples[0].time_s)} each: {listed}. "
-        f"The wait for them takes {ledger.of_loop(cost)}.",
+        f"{counted(len(samples), 'sample')}, of up to {duration(samples[0].time_s)} each: "
+        f"{listed}. The wait for them takes {ledger.of_loop(cost)}.",
         advice="Shrink them or cache them, or leave them out.",
         prediction=gain.between(job, "If they were like the rest", 0.7 * cost, 1.1 * cost),
     )

@@ -121,7 +121,7 @@ def _tree(report: JobReport, room: int, ascii_only: bool) -> list[Text]:
         line = Text(table_row(cells, *_COLUMNS), "dim" if share is None else "")
         if share is not None:
             colour = colour_of(phases.booked_phase(tuple(path)))
-            if row.loop_s < _MOSTLY * row.total_s:
+            if 0 < row.loop_s < _MOSTLY * row.total_s:
                 line.append(f"  {duration(row.loop_s)} of it in the loop", "dim")
             else:
                 line.append("  ").append(bar(share, _BAR, ascii_only), colour)
