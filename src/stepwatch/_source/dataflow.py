@@ -80,7 +80,7 @@ def read(calls: Mapping[int, ModelCall], backwards: Sequence[Backward]) -> Readi
             lines.skips += place.lines(_skips_before(place))
     inputs = set(lines.batch) - set(lines.loss)
     for stack in backward_stacks:
-        made, computed = _sources(stack, stack[0].statement.reads, model_calls, differentiable)
+        made, computed = _sources(stack, _read_on(stack[0]), model_calls, differentiable)
         lines.batch += made
         lines.targets += [line for line in made if line not in inputs]
         lines.loss += computed + stack[0].lines([stack[0].statement])
@@ -94,6 +94,12 @@ def read(calls: Mapping[int, ModelCall], backwards: Sequence[Backward]) -> Readi
         if isinstance(own, list):
             own[:] = sorted(set(own))
     return Reading(flows, lines)
+
+
+def _read_on(place: ActiveStatement) -> Names:
+    """Returns the variables that a line reads. Semicolons may join several statements on it."""
+    own = (one for one in place.body.statements if one.first == place.statement.first)
+    return frozenset().union(*(one.reads for one in own))
 
 
 def _extent(place: ActiveStatement) -> Lines:
@@ -116,7 +122,7 @@ def _statements_behind(backward_stacks: list[Stack]) -> set[Statement]:
     return {
         statement
         for stack in backward_stacks
-        for _, found in slices.sources_on_stack(stack, stack[0].statement.reads, side_effects=True)
+        for _, found in slices.sources_on_stack(stack, _read_on(stack[0]), side_effects=True)
         for statement in found
         if statement.writes
     }
