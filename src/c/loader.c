@@ -49,8 +49,9 @@ static int fetch(Shortcut *shortcut, PyObject *pass, PyObject *function, Argumen
     Core *core = shortcut->span->core;
     Track *track;
     uint32_t number = (uint32_t)integer_or(0, PyObject_GetAttr(pass, NUMBER));
-    if (!number || core->state != ON || !(track = own_track(core))) return 0;
+    if (core->state != ON || !(track = own_track(core))) return 0;
     if (track->stack[track->depth].bits & shortcut->span->blocked_by) return fetch_untimed(pass, function, given, batch);
+    if (!number) return 0;
     if (enter(shortcut->span, track, (Mark){FETCH, number, 0}) < 0) return 1;
     if (!(*batch = call_with(function, given))) return fetch_failed(shortcut, pass, number), 1;
     int64_t size = take_size(pass);

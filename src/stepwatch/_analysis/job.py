@@ -10,7 +10,7 @@ from functools import cached_property
 
 from stepwatch._analysis import device_time, divergence, lines, usage
 from stepwatch._analysis.live.progress import progress_of
-from stepwatch._analysis.process import Process, ReadProcess, read_process
+from stepwatch._analysis.process import Process, ReadProcess, read_every_step, read_process
 from stepwatch._analysis.ranks import culprit
 from stepwatch._analysis.ranks.processes import JobProcesses
 from stepwatch._analysis.ranks.rank import Rank, summed
@@ -72,6 +72,11 @@ class Job:
             return self
         rank = self.ranks[number]
         return Job(self._files, only=(self._processes, rank, self._processes.training_of(rank)))
+
+    def with_every_step(self) -> Job:
+        """Returns the job with a row for each step. A long run is read again for that."""
+        is_merged = self.first is not None and self.first.thread.merged is not None
+        return Job(self._files, read_every_step) if is_merged else self
 
     def with_earlier_programs(self) -> Job:
         """Returns the job with the totals of what its processes ran before `exec`, too."""

@@ -43,7 +43,7 @@ def own_seconds(training: Training) -> Seconds:
             each[training.rows_of(one)].sum() * 1e9 - one.overhead_ns.get(phase, 0)
             for one in rounds
         )
-        is_whole = phase == BACKWARD or training.passes > len(table) * rounds[0].passes
+        is_whole = phase == BACKWARD or training.passes > table.steps.count.sum() * rounds[0].passes
         whole = max(sampled.total(), 0 if is_whole else in_rows, 1)
         found[phase] = {layer: float(each.sum()) * ns / whole for layer, ns in sampled.items()}
         unseen = float(each.sum()) * (1 - sampled.total() / whole) if sampled else 0.0

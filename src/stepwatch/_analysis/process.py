@@ -23,6 +23,7 @@ from stepwatch._runfile.reader import FileReader, Gap, ProcessFile
 from stepwatch._runfile.records import Records
 
 _RECENT_READINGS, _TREND_READINGS = 80, 256
+_JOINED_READINGS, _MOST_READINGS = 4096, 500_000  # chunks, and rows
 _LARGEST_KEPT_BLOCK = 8 << 20
 _MOST_FOLLOWED_BYTES = 200_000_000  # of files; their tables take some three times that
 _BYTES_A_READER = 300_000  # of a file, for the records that its reader has yet to settle
@@ -107,7 +108,12 @@ class ProcessReader:
     """Reads what is new in a file. A live one keeps flat memory, and minds one thread alone."""
 
     def __init__(
-        self, path: str, *, is_live: bool = False, on_piece: OnPiece | None = None
+        self,
+        path: str,
+        *,
+        is_live: bool = False,
+        merges: bool = True,
+        on_piece: OnPiece | None = None,
     ) -> None:
         if not is_live:  # a live one may be in the job, whose allocator is left alone
             _keep_freed_memory()
@@ -117,7 +123,7 @@ class ProcessReader:
         self._first_gap: int | None = None
         self._readings: list[Readings] = []
         self._batches_made: list[BatchesMade] = []
-        self._on_piece, self._learnt_at = on_piece, 0
+        self._on_piece, self._merges, self._learnt_at = on_piece, merges, 0
 
     def catch_up(self) -> None:
         """Takes in what is new, without making a table of it."""
@@ -151,6 +157,8 @@ class ProcessReader:
         learning = timely.time[timely.are(ops.BACKWARD, ops.UPDATE)]
         self._learnt_at = int(learning.max(initial=self._learnt_at))
         self._readings.append(backdated.readings(late))
+        if len(self._readings) > _JOINED_READINGS and not self._is_live:
+            self._readings = [_fewer(Readings.concat(self._readings))]
         if "worker" in (self.file.meta.get("role"), self.file.role):
             self._batches_made.append(backdated.batches_made(late))
         about = backdated.track_of(late)
@@ -164,7 +172,7 @@ class ProcessReader:
     def _thread(self, track: int) -> ThreadReader:
         if track not in self._threads:
             thread = self._threads[track] = ThreadReader(self.file, track, self._is_live)
-            thread.on_piece = self._on_piece
+            thread.on_piece, thread.merges = self._on_piece, self._merges
             if self._first_gap is not None:
                 thread.add_gap(self._first_gap)
         return self._threads[track]
@@ -183,6 +191,14 @@ class ProcessReader:
             )
 
         return max(self._threads, key=claim, default=1)
+
+
+def _fewer(readings: Readings) -> Readings:
+    """Returns the first of each counter in each of a bounded number of equal times."""
+    if len(readings) <= _MOST_READINGS:
+        return readings
+    slot = readings.time >> int(np.ptp(readings.time) // (_MOST_READINGS // 24)).bit_length()
+    return readings[np.sort(np.unique(slot * 256 + readings.counter, return_index=True)[1])]
 
 
 def _thinned(readings: Readings) -> Readings:
@@ -208,6 +224,11 @@ def _keep_freed_memory() -> None:
 
 def read_process(path: str) -> Process:
     return ProcessReader(path).read()
+
+
+def read_every_step(path: str) -> Process:
+    """As `read_process`, but with no rows merged, however long the run is."""
+    return ProcessReader(path, merges=False).read()
 
 
 ReadProcess = Callable[[str], Process]

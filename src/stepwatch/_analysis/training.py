@@ -11,7 +11,7 @@ import numpy as np
 from stepwatch._analysis.events.backdated import Counter, Readings
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import StepTimes, Work
-from stepwatch._analysis.table import stalls
+from stepwatch._analysis.table import sketch, stalls
 from stepwatch._analysis.table.epochs import epochs_of
 from stepwatch._analysis.table.step_table import NOT_STEP_TIME, StepTable
 from stepwatch._analysis.table.warmup import WINDOW, warmup_steps
@@ -120,7 +120,8 @@ class Training:
         """The inspected ones that lie within this loop."""
         steps = self.table.steps
         first, last = (steps.host_start[0], steps.cycle_end[-1]) if len(steps) else (0, 0)
-        return [one for one in self.process.rounds if first <= one.start and one.end <= last]
+        own = [one for one in self.process.rounds if first <= one.start and one.end <= last]
+        return [one for one in own if not steps.is_merged[self.rows_of(one)].any()]
 
     def rows_of(self, inspected: InspectedRound) -> slice:
         """Returns the rows that a round has looked into. It begins in the row before them."""
@@ -156,6 +157,9 @@ class Training:
         if steady.any():
             each = (steps.step_ns / steps.count)[steady]
             quantiles = np.quantile(each, (0.5, 0.95, 1.0), overwrite_input=True) / 1e9
+            if (merged := self.process.thread.merged) is not None and not self.is_a_part:
+                each = (steps.step_ns / steps.count)[steady & ~steps.is_merged]
+                quantiles = sketch.quantiles_ns(merged + sketch.of(each), (0.5, 0.95, 1.0)) / 1e9
             times = StepTimes(self._mean_step(steady), *quantiles.tolist())
 
         def total(counts: Ints) -> int | None:

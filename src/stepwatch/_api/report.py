@@ -49,7 +49,7 @@ class Report:
         """Predicts the loop after a change. See docs/whatif.md."""
         from stepwatch._api.whatif import WhatIf
 
-        return WhatIf(self._job, workers, faster, without_straggler)
+        return WhatIf(self._job.with_every_step(), workers, faster, without_straggler)
 
     @shielded()
     def to_html(self, path: str | os.PathLike[str]) -> None:
@@ -65,7 +65,7 @@ class Report:
         from stepwatch._views.exports.tables import to_pandas
 
         require_steps(self._job)
-        return to_pandas(self._job)
+        return to_pandas(self._job.with_every_step())
 
     @shielded()
     def export(

@@ -61,11 +61,17 @@ class Ledger:
         self._left[phase] = left - taken
         return float(taken.sum())
 
+    def mean(self, seconds: Floats, rows: Flags | Ints) -> float:
+        """Returns the mean for a step, of which a row may have many."""
+        return float(seconds[rows].sum() / self._job.training.table.steps.count[rows].sum())
+
     def growth(self, slow: Flags | Ints, usual: Flags | Ints) -> dict[str, float]:
         """Returns by how much each phase's mean is longer in the slow cycles, largest first."""
         largest = sorted(self._job.training.step_phases, key=self.spent_s, reverse=True)
         left = {name: self.left(name) for name in largest[:_MOST_PHASES]}
-        grown = {name: float(each[slow].mean() - each[usual].mean()) for name, each in left.items()}
+        grown = {
+            name: self.mean(each, slow) - self.mean(each, usual) for name, each in left.items()
+        }
         return dict(sorted(grown.items(), key=lambda item: -item[1]))
 
     @cached_property

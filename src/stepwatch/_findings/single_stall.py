@@ -17,9 +17,9 @@ from stepwatch._units import duration
 
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     training = job.training
-    seconds = ledger.left_in_steps() * ~training.is_warmup
+    seconds = ledger.left_in_steps() * ~(training.is_warmup | training.table.steps.is_merged)
     is_stall = np.arange(len(seconds)) == seconds.argmax()
-    longest, others = float(seconds.max()), ~is_stall & training.is_steady
+    longest, others = float(seconds.max()), ~is_stall & training.is_steady & (seconds > 0)
     if not others.any() or longest < max(
         thresholds.SHORTEST_SLOWDOWN_S, thresholds.ONE_OFF * seconds[others].max()
     ):

@@ -35,7 +35,7 @@ class _SlowStretch:
         )
         self._grown = ledger.growth(slow, usual)
         self.phase, self.grown_s = next(iter(self._grown.items()))
-        has_doubled = self.grown_s >= ledger.left(self.phase)[usual].mean()
+        has_doubled = self.grown_s >= ledger.mean(ledger.left(self.phase), usual)
         stands_out = self.after >= thresholds.SLOWDOWN * self.before or has_doubled
         # A wait for other ranks is their doing.
         self.is_real = stands_out and self.phase != phases.SYNC and not self._has_more_work(slow)

@@ -7,20 +7,33 @@ from typing import Any
 
 from stepwatch._passive import attribute, length_of
 from stepwatch._recorder import identities, run_state, session
+from stepwatch._recorder.hot import core
 from stepwatch._runfile.notes import Loader
 
 _SETTINGS = ("batch_size", "num_workers", "prefetch_factor", "persistent_workers", "pin_memory")
 _MOST = 1000
+_FRESH_NS = 500_000_000
 
 
 class _Loaders:
     def __init__(self) -> None:
         self.numbers: dict[tuple[object, ...], int] = {}
+        self.recent: dict[tuple[int, bool], tuple[int, int]] = {}  # when each got which number
         self.lengths: dict[int, int | None] = {}  # by the identity of a loader, or of its class
 
 
 def number_of(loader: object, *, declared: bool = False) -> int:
     """Notes a loader's settings. Loaders that are set up alike share a number; 0 is unknown."""
+    known, key = run_state.part(_Loaders).recent, (identities.number_of(loader), declared)
+    # Working a length out takes as long as a small step, and some epochs have only a few.
+    if key not in known or core.now() - known[key][0] > _FRESH_NS:
+        if len(known) >= _MOST:
+            known.clear()
+        known[key] = core.now(), _note(loader, declared)
+    return known[key][1]
+
+
+def _note(loader: object, declared: bool) -> int:
     found = {name: attribute(loader, name) for name in _SETTINGS}
     settings = {name: value for name, value in found.items() if type(value) in (int, bool)}
     if (length := length_of(loader)) is not None:

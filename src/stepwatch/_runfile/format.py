@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from stepwatch._runfile.note_types import Fields, Note
 from stepwatch._runfile.secrets import mask_note
 
-RELEASE = "0.1.0"
+RELEASE = "0.2.0"
 VERSION = 1
 SUFFIX = ".swr"
 MAGIC = b"\x89SWR\r\n\x1a\n"

@@ -177,7 +177,9 @@ def _memory(host: HostMemory, device: DeviceMemory | None) -> str:
     def peak(used: MemoryUse) -> str:
         limit = f" of {size(used.limit_bytes)}" if used.limit_bytes else ""
         phase = max(used.by_phase, key=used.by_phase.__getitem__)
-        return f"{size(used.peak_bytes)}{limit}" + f", in {phase}" * (phase not in ("other", "loop"))
+        return f"{size(used.peak_bytes)}{limit}" + f", in {phase}" * (
+            phase not in ("other", "loop")
+        )
 
     text = f"peak {peak(host)}"
     if host.workers_bytes and host.workers_bytes > host.peak_bytes / 20:

@@ -11,6 +11,8 @@ from typing import Any
 from stepwatch._adapters.jax.pytrees import Shape, Shapes
 from stepwatch._adapters.stand_ins import Advised
 
+_MOST_VARIANTS = 1024  # of one function's shapes
+
 
 @dataclass(frozen=True)
 class Gradient:
@@ -78,6 +80,9 @@ class Memory:
     def complete(self, variant: object, seen: Trace) -> Trace:
         """Returns what a call did, given what it showed: nothing, if its trace was cached."""
         if seen.shows_learning or (seen.was_made and variant not in self._of_variant):
+            if len(self._of_variant) >= _MOST_VARIANTS:
+                self._of_variant.clear()
+                self._inputs.clear()
             self._latest = self._of_variant[variant] = seen
             self._inputs.update(shape for one in seen.gradients for shape in one.inputs)
             return seen

@@ -14,6 +14,7 @@ from stepwatch._adapters.torch.inspection.layer_names import own_parameters
 from stepwatch._adapters.torch.padding import PaddingCounter
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._devices import copies
+from stepwatch._passive import attribute
 from stepwatch._recorder import bounds, call_sites, faults, identities, names, stacks
 from stepwatch._recorder.call_sites import Site
 from stepwatch._recorder.hot import Memo, core
@@ -177,11 +178,10 @@ class Calls:
         settings.add_optimizer(optimizer)
         number = identities.find(optimizer) or self._number_of_new(optimizer)
         # A fused optimizer is called even when its gradient scaler has found an overflow.
-        if not getattr(optimizer, "_step_supports_amp_scaling", False):
+        if not isinstance(overflow := attribute(optimizer, "found_inf"), self._tensor):
             return 0, number, (number, None, False)
-        if isinstance(overflow := getattr(optimizer, "found_inf", None), self._tensor):
-            tell = functools.partial(_note_if_skipped, core.now(), core.track())
-            tell(overflow) if overflow.is_cpu else copies.read_later(overflow, tell)
+        tell = functools.partial(_note_if_skipped, core.now(), core.track())
+        tell(overflow) if overflow.is_cpu else copies.read_later(overflow, tell)
         return 0, number, None
 
     def _number_of_new(self, optimizer: Any) -> int:

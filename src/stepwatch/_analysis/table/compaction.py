@@ -1,15 +1,20 @@
-"""Keeps a live run's table small, by merging the old rows that the forecast has no use for."""
+"""Keeps a table small by merging its old, ordinary rows: for a live view, and for a long run."""
 
 from __future__ import annotations
+
+import dataclasses
+from typing import Any
 
 import numpy as np
 
 from stepwatch._analysis.table import stalls
 from stepwatch._analysis.table.node_times import OUTSIDE, NodeTimes
-from stepwatch._analysis.table.step_table import Metrics, Steps, StepTable
+from stepwatch._analysis.table.step_table import LineSamples, Metrics, Steps, StepTable
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Ints
 
+MOST_ROWS = 400_000  # of a report
+_FIRST_ROWS = 10_000  # they hold the warm-up, and most of the inspected rounds
 RECENT_ROWS = 4096
 RECENT_EVENTS = 128  # of each kind, and of epochs
 RECURRING = (phases.ROLLOUT, phases.VALIDATION, phases.CHECKPOINT, phases.STARTUP)
@@ -47,6 +52,52 @@ def compacted(table: StepTable) -> StepTable:
     )
 
 
+def merged(table: StepTable) -> tuple[StepTable, Ints]:
+    """Returns a table with the same totals and events, and the time of each step that it merged.
+
+    The first rows, the recent ones and the unusual ones stay as they are.
+    """
+    steps, rows = table.steps, np.arange(len(table))
+    apart = (rows < _FIRST_ROWS) | (rows >= len(table) - MOST_ROWS // 4) | ~steps.is_whole
+    unusual = (stalls.excess_s(table, table.training_s) > 0) | steps.opens_pass
+    unusual |= np.diff(steps.epoch, prepend=0).astype(bool)
+    unusual[table.occasions.row[table.occasions.row >= 0]] = True
+    apart[np.flatnonzero(unusual)[-MOST_ROWS // 8 :]] = True
+    # By the steps' numbers, so that earlier groups are merged whole, into groups of one size.
+    done = np.cumsum(steps.count)
+    group = (done - 1) >> int(done[-1] // (MOST_ROWS // 16)).bit_length()
+    begins = apart | np.append(True, apart[:-1]) | np.diff(group, prepend=-1).astype(bool)
+    begins |= np.diff(steps.epoch, prepend=0).astype(bool)
+    firsts = np.flatnonzero(begins)
+    row_of = np.append(np.cumsum(begins) - 1, [OUTSIDE, -1])
+    is_merged = np.diff(firsts, append=len(table)) > 1
+    fresh = is_merged[row_of[rows]] & ~steps.is_merged
+    joined = _merged(steps, firsts)
+
+    def moved(events: Any) -> Any:
+        return events.replace(row=row_of[events.row])
+
+    samples, ahead = (_thinned(moved(one)) for one in (table.samples, table.samples_ahead))
+    times = [NodeTimes.of(moved(cells)).columns for cells in table.times.by_node()]
+    small = dataclasses.replace(
+        table,
+        steps=joined.replace(is_merged=is_merged | joined.is_merged),
+        times=NodeTimes([column for columns in times for column in columns]),
+        samples=samples,
+        samples_ahead=ahead,
+        metrics=_averaged(moved(table.metrics)) if len(table.metrics) else table.metrics,
+        **{name: moved(getattr(table, name)) for name in ("gc_pauses", "compiles", "occasions")},
+    )
+    return small, np.repeat((steps.step_ns // steps.count)[fresh], steps.count[fresh])
+
+
+def _thinned(samples: LineSamples) -> LineSamples:
+    if len(samples) <= MOST_ROWS:
+        return samples
+    kept = samples[np.arange(0, len(samples), 2)]
+    return kept.replace(weight=2 * kept.weight)
+
+
 def _stay_apart(table: StepTable) -> Flags:
     steps, apart = table.steps, np.arange(len(table)) >= len(table) - RECENT_ROWS
     opens = np.diff(steps.epoch, prepend=0).astype(bool) | steps.opens_pass
@@ -66,6 +117,7 @@ def _merged(steps: Steps, firsts: Ints) -> Steps:
     lasts = np.append(firsts[1:], len(steps)) - 1
     columns |= {name: vars(steps)[name][lasts] for name in _FROM_THE_LAST}
     columns["is_whole"] = np.logical_and.reduceat(steps.is_whole, firsts)
+    columns["is_merged"] = np.logical_or.reduceat(steps.is_merged, firsts)
     return Steps(**columns)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -104,6 +104,11 @@ class NodeTimes:
             return Cells.concat(one.cells() for one in self.columns)
         near = (one.cells() for one in self.columns if one.first < rows.stop)
         return Cells.concat(one[(one.row >= rows.start) & (one.row < rows.stop)] for one in near)
+
+    def by_node(self) -> Iterator[Cells]:
+        """Yields the cells of one node after another."""
+        for node in sorted({one.node for one in self.columns}):
+            yield Cells.concat(one.cells() for one in self.columns if one.node == node)
 
     def without(self, nodes: Flags) -> NodeTimes:
         return NodeTimes([one for one in self.columns if not nodes[one.node]])

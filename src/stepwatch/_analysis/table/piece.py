@@ -244,6 +244,7 @@ class PieceMaker:
             opens_pass=self._opens_pass(),
             opens_training=loop.opens_training[self._own_rows],
             is_whole=in_steps(tree.booked_to(phases.UNRECORDED)) == 0,
+            is_merged=constant(False, count),
             step_ns=in_steps(~tree.booked_to(*phases.NOT_TRAINING, phases.STARTUP)),
             wait_ns=wait_ns,
             host_wait_ns=host_wait_ns,

@@ -43,6 +43,7 @@ class Steps(Table):
     opens_pass: Flags
     opens_training: Flags  # of a further model
     is_whole: Flags  # none of its records are lost
+    is_merged: Flags  # of ordinary steps, long ago in a long run
     step_ns: Ints  # without rollouts, validation, checkpoints, pauses and compiling
     wait_ns: Ints  # for data, within the step
     host_wait_ns: Ints  # with the part that a device hid

@@ -19,12 +19,13 @@ from stepwatch._analysis.loop import sizes
 from stepwatch._analysis.loop.finder import Known, LoopFinder
 from stepwatch._analysis.loop.rules import Reason
 from stepwatch._analysis.loop.skipped import Skipped
-from stepwatch._analysis.table.compaction import compacted
+from stepwatch._analysis.table import compaction, sketch
 from stepwatch._analysis.table.node_times import NodeTimes
 from stepwatch._analysis.table.piece import Carried, PieceMaker
 from stepwatch._analysis.table.silences import Place, Silences, silences
 from stepwatch._analysis.table.step_table import StepTable
 from stepwatch._runfile import ops, phases
+from stepwatch._runfile.columns import Ints
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.records import UNRECORDED, Records
 
@@ -53,6 +54,7 @@ class Thread:
     collectives: int  # that it has issued
     backward_passes: int
     batches_a_pass: float | None  # over all loaders
+    merged: Ints | None  # a sketch of the steps in merged rows, if there are any
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class ThreadReader:
         self._device_known_until: int | None = None
         self.on_piece: OnPiece | None = None
         self.op_counts = dict.fromkeys(_COUNTED, 0)
-        self.has_records = False
+        self.has_records, self.merges, self._most_rows = False, True, compaction.MOST_ROWS
+        self._merged: Ints | None = None
 
     def add(self, records: Records) -> None:
         self._records.append(records)
@@ -116,7 +119,9 @@ class ThreadReader:
         piece, settled, _ = self._piece(timeline, loop, cut)
         self._pieces.append(dataclasses.replace(piece, steps=piece.steps.lean()))
         if self._is_bounded:
-            self._pieces = [compacted(StepTable.concat(self._pieces))]
+            self._pieces = [compaction.compacted(StepTable.concat(self._pieces))]
+        elif self.merges and sum(map(len, self._pieces)) > self._most_rows:
+            self._merge()
         elif len(self._pieces) - self._blocks >= BLOCK_PIECES:
             self._pieces[self._blocks :] = [StepTable.concat(self._pieces[self._blocks :])]
             self._blocks += 1
@@ -128,6 +133,16 @@ class ThreadReader:
         self._settled = dataclasses.replace(settled, cut=cut - context)
         self._until_next_try = PIECE_RECORDS
 
+    def _merge(self) -> None:
+        """Not where rows are matched with other ranks', or split among several trainings."""
+        table = StepTable.concat(self._pieces)
+        self._pieces, self._blocks = [table], 1
+        self.merges = (self._file.ranks or 1) == 1 and len(table.trainings()) == 1
+        if self.merges:
+            self._pieces[0], merged_ns = compaction.merged(table)
+            self._merged = sketch.of(merged_ns) + (0 if self._merged is None else self._merged)
+            self._most_rows = max(compaction.MOST_ROWS, 3 * len(self._pieces[0]) // 2)
+
     def thread(self) -> Thread:
         """Returns what is known so far. The rows since the last piece may yet change."""
         timeline, loop = self._read(self._file.has_ended)
@@ -138,6 +153,7 @@ class ThreadReader:
         return Thread(
             track=self._track,
             table=StepTable.concat([*self._without_leaks(), piece]),
+            merged=self._merged,
             basis=settled.known.basis,
             loaders=settled.known.loaders,
             skipped=settled.known.skipped,

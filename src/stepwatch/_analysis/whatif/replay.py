@@ -127,10 +127,12 @@ class Replay:
         if moves_workers and self.workers is None:
             return "the loader is not one whose workers stepwatch can see"
         between_epochs = {*phases.NOT_TRAINING, phases.ENVIRONMENT}
-        each_s = self._in_steps_s / len(self._table)
+        each_s = self._in_steps_s / self._table.steps.count.sum()
         has_loader = self._wait_s > 0 and (each_s > 2e-5 or bool(self.workers))
         if not moves_workers and (change.faster.keys() <= between_epochs or not has_loader):
             return None
+        if self._table.steps.is_merged.any():
+            return "this long run's steps are merged, and `stepwatch whatif` replays each"
         if self.making is None:
             return "the loader may be working ahead where stepwatch can't see it"
         if self._misfit > _MOST_MISFIT:

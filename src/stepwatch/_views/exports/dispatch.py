@@ -29,7 +29,7 @@ def export(job: Job, to: str, path: str | os.PathLike[str] | None, steps: range 
     write, name = FILES[to]
     target = _target(job, path, name)
     with replacing(target) as draft:
-        find(write)(job, draft, steps)
+        find(write)(job.with_every_step(), draft, steps)
     return target
 
 

@@ -5,6 +5,7 @@ const MOST_EPOCH_LINES = 60;
 const MOST_OFF_SCALE_LABELS = 6;
 const OFF_SCALE = 4; // times what nine in ten steady steps stay below
 const SNAP_PX = 5; // a spike may be one pixel wide
+const MARKER_PX = 10;
 const SYMBOLS = { validation: "diamond", checkpoint: "square", compile: "circle", stall: "triangle-down" };
 const ALARM = "#D55E00";
 const darkness = matchMedia("(prefers-color-scheme: dark)");
@@ -137,13 +138,17 @@ function stepsFigure(steps, { zoom, hidden }, width) {
   if (showsAll && columns.some(({ first, last }) => first < last)) {
     traces.push({ name: "slowest step", x, y: flat((column) => column.peak), mode: "lines", line: { width: 1, color: ink() } });
   }
+  // Markers that would touch merge into a band, so a crowd of them is thinned out.
+  const apart = (steps) => (steps.length * MARKER_PX < width / 2 ? steps : steps.reduce((kept, step) => (
+    kept.length && ((step - kept.at(-1)) / (range[1] - range[0])) * width < 3 * MARKER_PX ? kept : [...kept, step]
+  ), []));
   const markers = (name, at, y, marker) => ({ name, x: at, y: at.map(() => y), mode: "markers", marker, cliponaxis: false });
   if (offScale.length) {
-    const at = offScale.map(({ first, last }) => (first + last) / 2);
+    const at = apart(offScale.map(({ first, last }) => (first + last) / 2));
     traces.push(markers("off the scale", at, top * scale * 0.985, { symbol: "triangle-up", size: 10, color: ink() }));
   }
   marks.forEach(([kind], row) => {
-    const at = columns.flatMap((column) => column.marks.get(kind)?.step ?? []);
+    const at = apart(columns.flatMap((column) => column.marks.get(kind)?.step ?? []));
     traces.push({ ...markers(kind, at, row, { symbol: SYMBOLS[kind], size: 8, color: colourOf(kind) }), yaxis: "y2" });
   });
   const epochs = steps.epochs.filter((step) => step > range[0] && step < range[1]);
@@ -160,11 +165,15 @@ function stepsFigure(steps, { zoom, hidden }, width) {
         line: { width: 1, dash: "dot", color: "#888" },
       })),
     },
-    tip({ x: step, pixel }) {
+    tip({ x: step, down, pixel }) {
       const distance = ({ first, last }) => Math.max(0, first - 0.5 - step, step - last - 0.5) / pixel;
       const under = best(columns, (column) => -distance(column));
       if (!under) return null;
       const isThin = (under.last - under.first + 1) / pixel < SNAP_PX;
+      // In the row of markers, the pointer means a marker.
+      const isAtMarker = (column) => column.marks.size && distance(column) < SNAP_PX;
+      const pointedAt = 1 - down > edge && best(columns.filter(isAtMarker), (column) => -distance(column));
+      if (pointedAt) return columnTip(pointedAt, names);
       const near = isThin ? columns.filter((column) => distance(column) < SNAP_PX) : [];
       const spike = best(near.filter(({ peak }) => peak > 1.5 * under.peak), ({ peak }) => peak);
       const marked = best(near.filter((column) => column.marks.size), (column) => -distance(column));
@@ -173,7 +182,14 @@ function stepsFigure(steps, { zoom, hidden }, width) {
   };
 }
 
-function histogramFigure({ edges, counts, log }, { zoom }) {
+// At 1, 2 and 5 of each decade if those have room, and otherwise at whole decades.
+function logTicks([low, high], width) {
+  const decades = Math.log10(high / low), room = width / 70;
+  if (decades < 0.7) return { nticks: Math.ceil(room) };
+  return { dtick: 3 * decades < room ? "D2" : Math.ceil(decades / room) };
+}
+
+function histogramFigure({ edges, counts, log }, { zoom }, width) {
   const range = zoom ?? [edges[0], edges.at(-1)], [unit, scale] = unitFor(log ? Math.sqrt(range[0] * range[1]) : range[1]);
   const floor = 0.5; // a log axis has no zero
   return {
@@ -184,7 +200,7 @@ function histogramFigure({ edges, counts, log }, { zoom }) {
       mode: "lines", fill: "tozeroy", line: { width: 0 }, fillcolor: "#8c8c8c",
     }],
     layout: {
-      xaxis: { title: { text: `${unit} a step` }, ...(log && { tickformat: ",~r" }), ...(range[1] > 5 * range[0] && log && { dtick: "D2" }) },
+      xaxis: { title: { text: `${unit} a step` }, ...(log && { tickformat: ",~r" }), ...(log ? logTicks(range, width) : { nticks: Math.ceil(width / 90) }) },
       yaxis: { title: { text: "steps" }, type: "log", dtick: 1, range: [floor, highest(counts) * 1.5].map(Math.log10) },
     },
     tip({ x }) {

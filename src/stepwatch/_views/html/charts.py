@@ -52,7 +52,7 @@ def _line(name: str, seconds: Floats, values: NDArray[Any], steps: Ints | None =
 def _metrics(training: Training) -> Charts:
     process, lines = training.process, dict[str, list[Chart]]()
     seconds = (training.table.steps.cycle_end - process.file.start) / 1e9
-    for series in process.series:
+    for series in sorted(process.series, key=lambda one: "loss" not in one.name.lower()):
         if series.name in lines or len(lines) < _MOST_METRICS:
             values, weights = series.means(series.values.row, len(seconds))
             rows = np.flatnonzero(weights)

@@ -3,6 +3,7 @@
 const POLL_MS = 1000;
 const PATIENCE_MS = 8000; // a dead tunnel may take a request and never answer it
 const main = document.querySelector("main");
+const statusBar = document.getElementById("status");
 const notice = document.getElementById("notice");
 
 let fresh = null; // the body as the server last sent it
@@ -15,7 +16,9 @@ function isSelected(node) {
 // Changes only what differs, so that charts, focus and selected text stay.
 function patch(node, wanted) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
-    if (node.data !== wanted.data && !isSelected(node)) node.data = wanted.data;
+    // The job's state is never left standing for a selection's sake.
+    const mayWait = isSelected(node) && !node.parentElement.closest("#state, #findings, #headline");
+    if (node.data !== wanted.data && !mayWait) node.data = wanted.data;
   } else if (!node.matches(".chart, .legend-for")) {
     for (const name of new Set([...node.getAttributeNames(), ...wanted.getAttributeNames()])) {
       const value = wanted.getAttribute(name);
@@ -48,8 +51,18 @@ function patchChildren(parent, wanted) {
   drop(spare);
 }
 
+// Not every browser keeps the reader's place when something above it changes in height.
+async function holdingThePlace(change) {
+  const anchor = scrollY > 0 && [...main.querySelectorAll("section, .chart")].find((one) => one.getBoundingClientRect().top >= 0);
+  const before = anchor && anchor.getBoundingClientRect().top;
+  const changing = change();
+  if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - before);
+  await changing;
+}
+
 function tell({ title, trouble }) {
-  document.title = title;
+  document.title = statusBar.textContent = title;
+  statusBar.className = /^(hang|killed|failed|lost|offline)/.test(title) ? "bad" : "";
   notice.textContent = trouble ?? "";
   notice.hidden = !trouble;
   main.classList.toggle("stale", Boolean(trouble));
@@ -81,8 +94,10 @@ async function keepUp(state) {
     state = update.state;
     if (update.content) {
       fresh = Object.assign(document.createElement("template"), { innerHTML: update.content.body }).content;
-      patchChildren(main, fresh);
-      await showCharts(update.content);
+      await holdingThePlace(async () => {
+        patchChildren(main, fresh);
+        await showCharts(update.content);
+      });
     }
     tell(state);
   }

@@ -26,7 +26,7 @@ _MARKED = (phases.ROLLOUT, phases.VALIDATION, phases.CHECKPOINT, phases.COMPILE)
 def step_charts(training: Training, workers: list[Process]) -> dict[str, Chart]:
     table, steady = training.table, training.is_steady
     each = table.seconds_of(*training.step_phases) / table.steps.count
-    rows = np.flatnonzero(steady if steady.any() else each >= 0)
+    rows = np.flatnonzero(steady & ~table.steps.is_merged if steady.any() else each >= 0)
     # Of the steps nearest to the median, one from the middle: near the end, workers are done.
     gap = np.abs(each[rows] - np.median(each[rows]))
     near = rows[gap <= np.quantile(gap, 0.1)]
