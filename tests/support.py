@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import stepwatch as sw
-from stepwatch._recorder import session, stacks
+from stepwatch._recorder import pure_python, session, stacks
 from stepwatch._recorder.hot import core, stacks_of
 
 ROOT = Path(__file__).parent.parent
@@ -56,6 +56,9 @@ def sampled_as(seconds):
     """Samples this line. One that waits for a device moves the clock without sleeping."""
     threads = stacks.marking_threads()
     found = stacks_of([one.ident for one in threads])
+    for frames in found:  # without the fallback's own, which reads this very thread
+        while frames and frames[0][0].co_filename == pure_python.__file__:
+            del frames[0]
     session.current.flusher.lines.record(core.now(), threads, found, seconds)
 
 

@@ -136,7 +136,8 @@ def test_float32_on_a_device_that_has_faster_types(on_device, monkeypatch, is_fa
     assert "data sheet" in report["flops"]["peak_from"]
 
 
-def test_padding_is_counted_without_a_wait(on_device):
+def test_a_trial_counts_padding_without_a_wait(on_device, monkeypatch):
+    monkeypatch.setattr(padding, "may_read_values", lambda: True)
     model = nn.Sequential(nn.Embedding(9, 3, device=DEVICE), Layer())
     ids = torch.tensor([[1, 2, 0, 0, 0, 0, 0, 0]] * 4).to(DEVICE, non_blocking=True)
     report = on_device(lambda: train(model, ids, after=lambda _: sleep(6)))

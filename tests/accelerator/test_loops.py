@@ -383,3 +383,12 @@ def test_steps_that_are_only_queued_are_still_to_come(clock):
                 loss.item()
         # In the last 30 s, the device has done 4 of the 30 steps that were queued.
         assert run.report().to_dict()["progress"]["eta_s"] == approx(66 * 7, rel=0.02)
+
+
+def test_a_device_whose_clock_runs_fast_is_still_seen_to_idle(on_device, monkeypatch):
+    elapsed = torch_device.TorchDevice.elapsed_ns
+    monkeypatch.setattr(
+        torch_device.TorchDevice, "elapsed_ns", lambda *given: round(elapsed(*given) * 1.00005)
+    )
+    report = on_device(lambda: train(after=lambda _: sleep(10_000)))
+    assert (busy(report)["data"], busy(report)["backward"]) == (6, approx(24, abs=0.01))

@@ -34,7 +34,11 @@ def test_every_feed_on_every_back_end(backend):
 
     assert "validation" in cases["evaluate"]["report"]["time_s"]
     assert counts(cases["fused arrays"]["report"]) == (10, 10, 74, 2)
-    assert counts(cases["fused tf.data"]["report"]) == (10, 5, 74, 2)
+    # In TensorFlow's graph, only tensors know the batches' sizes, and when unknown data ran out.
+    in_a_graph, unknown = backend == "tensorflow", cases["fused, of unknown length"]["report"]
+    assert counts(cases["fused tf.data"]["report"]) == (10, 5, None if in_a_graph else 74, 2)
+    assert counts(unknown) == ((16, 8, None, 2) if in_a_graph else (10, 5, 74, 2))
+    assert any("upper bounds" in note for note in unknown["notes"]) == in_a_graph
     assert ("data" in cases["fused arrays"]["report"]["time_s"]) == (backend != "tensorflow")
     if backend == "tensorflow":
         closing = cases["slow to close"]

@@ -1,6 +1,5 @@
 import json
 import random
-import re
 import sys
 import time
 
@@ -106,7 +105,7 @@ def test_runs_of_one_name_are_told_apart(run, monkeypatch):
     compared = sw.compare(start(0.055, "--lr 1 --seed 3"), start(0.01, "--lr 2 --seed 3 --amp"))
     a, b = (time.localtime(compared.to_dict()[side]["started_at"]) for side in "ab")
     shown = " ".join(str(compared).split())
-    assert re.search(r"B \(ab, [\d:-]+\) is 5.5 times faster than A \(ab, [\d:-]+\)", shown)
+    assert "B (--lr 2 --amp) is 5.5 times faster than A (--lr 1)" in shown
     assert time.strftime("A ab, started %Y-%m-%d %H:%M:%S: train.py --lr 1 --seed 3", a) in shown
     assert time.strftime("B ab, started %Y-%m-%d %H:%M:%S: train.py --lr 2", b) in shown
     assert "command: --lr 1 -> --lr 2; nothing -> --amp" in shown

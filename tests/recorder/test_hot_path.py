@@ -5,14 +5,13 @@ import gc
 import signal
 import sys
 import threading
-import time
 import traceback
 import weakref
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Clock
+from support import Clock, python, script
 
 from stepwatch._recorder import _hot, pure_python
 from stepwatch._runfile.records import unpack_rows
@@ -471,22 +470,25 @@ def test_a_switch_interval_that_the_script_sets_before_a_sample_stays(hot):
 
 
 def test_a_look_at_a_threads_stack_keeps_none_of_its_variables_alive(hot):
-    own, usual, is_done = threading.get_ident(), sys.getswitchinterval(), threading.Event()
+    # In a process of its own, since other tests leave audit hooks behind.
+    source = f"""
+        import sys, threading, time, weakref
+        from {hot.__name__} import stacks_of
 
-    def look():
-        while not is_done.is_set():
-            hot.stacks_of([own])
+        class Tensor:
+            pass
 
-    def use(tensor):
-        time.sleep(0)
-        return weakref.ref(tensor)
+        def look(thread):
+            while True:
+                stacks_of([thread])
 
-    sys.setswitchinterval(1e-5)
-    (looker := threading.Thread(target=look)).start()
-    try:
-        survivors = sum(use(Tensor())() is not None for _ in range(3000))
-    finally:
-        is_done.set()
-        looker.join()
-        sys.setswitchinterval(usual)
+        def use(tensor):
+            time.sleep(0)
+            return weakref.ref(tensor)
+
+        sys.setswitchinterval(1e-5)
+        threading.Thread(target=look, args=[threading.get_ident()], daemon=True).start()
+        print(sum(use(Tensor())() is not None for _ in range(3000)))
+    """
+    survivors = int(python(script(source)).stdout)
     assert survivors == 0

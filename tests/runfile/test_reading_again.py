@@ -36,7 +36,7 @@ def chunks_read(monkeypatch):
 def listed(capsys):
     def steps():
         invoke(["list"])
-        return capsys.readouterr().out.splitlines()[-1].split()[-2]
+        return capsys.readouterr().out.splitlines()[-1].split()[-4]
 
     return steps
 

@@ -151,10 +151,11 @@ def test_a_one_off_cost_is_spread_over_the_real_length(clock, epochs, kept):
     assert settings(found.changes) == kept, found.rejected
 
 
-def test_a_healthy_job_gets_nothing_after_two_trials(clock):
+def test_a_healthy_job_gets_nothing_once_the_numerical_changes_have_been_tried(clock):
     job = Planted(clock, {"threads": 2})
     found = job.search()
-    assert (found.changes, found.speedup, len(job.calls)) == ([], 1.0, 2)
+    assert (found.changes, found.speedup) == ([], 1.0)
+    assert [changes for changes, _ in job.calls] == []
     assert "Nothing found" in str(Tuning(found))
 
 

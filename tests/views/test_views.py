@@ -38,7 +38,7 @@ def on_a_terminal(*arguments, **changes):
 
 
 def test_the_report(run):
-    *lines, system, own_cost = str(run.report()).splitlines()
+    *lines, memory, system, own_cost = str(run.report()).splitlines()
     assert lines == [
         "stepwatch baseline: finished, wall 8.70 s, loop 4.70 s",
         "Input-bound (severe): data wait takes 34% of the loop (1.60 s), 20.0 ms a step.",
@@ -57,7 +57,8 @@ def test_the_report(run):
         "rate      145 samples/s, 18.2 steps/s; no warm-up",
         "per batch 55.0 ms over the run; by epoch (ms): 50.0, 60.0",
     ]
-    assert re.match(r"system    .*memory 105 MB", system)
+    assert re.match(r"memory    peak 105 MB of [\d.]+ GB", memory)
+    assert system.startswith("system    ")
     assert re.match(r"own cost  about [\d.]+ [um]s", own_cost)
 
 
@@ -178,7 +179,16 @@ def test_list(run):
     with open("stepwatch-runs/broken/x.swr", "w") as file:
         file.write("not a run at all")
     _, row, broken = stepwatch("list").stdout.splitlines()
-    assert row.split()[2:] == ["baseline", "finished", "8.70", "s", "80", "input-bound"]
+    assert row.split()[2:] == [
+        "baseline",
+        "finished",
+        "8.70",
+        "s",
+        "80",
+        "55.0",
+        "ms",
+        "input-bound",
+    ]
     assert "not a stepwatch run file" in broken
 
 

@@ -17,8 +17,8 @@ _NOISE_NS = 5_000  # an idle device takes about this long to reach an event
 class StreamTimer:
     """Puts an event in the stream at each phase edge, and records when the device got there.
 
-    Events tell only the time between them. Each is placed at the earliest time that the evidence
-    allows, so no error can pile up: an idle device reaches an event at once, which ties the clocks.
+    Events tell only the time between them. An idle device reaches one at once, which ties its clock
+    to the host's. A lag that the clocks' drift since the last tie could explain counts as none.
     """
 
     def __init__(self, device: TorchDevice, stream: Any) -> None:
@@ -27,6 +27,7 @@ class StreamTimer:
         self._pending: deque[tuple[Any, int, int]] = deque()  # an event, its time and its track
         self._last: tuple[Any, int] | None = None  # an event, and when it was reached
         self._not_before = 0  # the first pending event had not been reached by then
+        self._tied_at = 0
 
     @property
     def is_behind(self) -> bool:
@@ -53,11 +54,12 @@ class StreamTimer:
             reached = max(issued, self._not_before)
             if self._last is not None:
                 before, reached_before = self._last
-                by_the_device = reached_before + int(
-                    device.elapsed_ns(before, event) * (1 - _DRIFT)
-                )
-                reached = max(reached, min(by_the_device, core.now()))
+                by_the_device = min(reached_before + device.elapsed_ns(before, event), core.now())
+                is_behind = by_the_device - issued > _DRIFT * (issued - self._tied_at)
+                reached = max(reached, by_the_device if is_behind else reached_before)
                 device.release(before)
+            if reached == issued or self._last is None:
+                self._tied_at = issued
             self._last = event, reached
             if reached - issued > _NOISE_NS:
                 core.put(issued, ops.DEVICE_LAG, track, reached - issued)

@@ -76,13 +76,9 @@ def _unprofiled(job: Job, facts: TrialFacts) -> tuple[float, int]:
     if job.has_steps:
         rows = job.training.table.steps
         steps = int(rows.count[(rows.host_start > edges[0]) & (rows.host_start <= edges[-1])].sum())
-    if (
-        facts.framework != "jax" and not facts.device
-    ):  # where the host runs ahead, only the sum tells
-        return float(lengths[lengths <= 2 * np.median(lengths)].mean()), max(
-            1, round(steps / len(lengths))
-        )
-    return float(lengths.mean()), max(1, round(steps / len(lengths)))
+    runs_ahead = facts.framework == "jax" or facts.device  # then only the sum tells
+    usual = lengths if runs_ahead else lengths[lengths <= 2 * np.median(lengths)]
+    return float(usual.mean()), max(1, round(steps / len(lengths)))
 
 
 def _memory(job: Job, facts: TrialFacts, out: str, limit: int | None) -> StepMemory | None:

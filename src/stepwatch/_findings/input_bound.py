@@ -110,7 +110,8 @@ def _fix(job: Job, limit: str | None, cost: float, remedy: str | None) -> tuple[
     elif replay.making.seconds.mean() < replay.hand_over_s:
         advice = f"A batch loads faster than a worker could hand it over: {cheaper}."
     else:
-        advice = f"More workers won't help on {replay.cores:.3g} cores: {cheaper}."
+        cores = f"{replay.cores:.3g} cores" if replay.cores > 1.005 else "one core"
+        advice = f"More workers won't help on {cores}: {cheaper}."
     return advice, gain.at_most(job, "With no wait", cost, "how much cheaper it can be is unknown")
 
 

@@ -44,7 +44,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         severity="severe",
         where=where(line),
         message=f"Overhead-bound (severe): a step has {count:,.0f} operators"
-        f"{f' on batches of {batch:.3g}' if batch else ''}{at(line)}. Each takes "
+        f"{f' on batches of {batch:,.0f}' if batch else ''}{at(line)}. Each takes "
         f"{duration(each_s)} with its backward, and {cause}. "
         f"Together they take {ledger.of_loop(seconds)}.",
         advice=f"{advice} {gain.UNKNOWN}",

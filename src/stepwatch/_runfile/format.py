@@ -13,7 +13,7 @@ from stepwatch._runfile.note_types import Fields, Note
 from stepwatch._runfile.secrets import mask_note
 
 RELEASE = "0.2.0"
-VERSION = 1
+VERSION = 2
 SUFFIX = ".swr"
 MAGIC = b"\x89SWR\r\n\x1a\n"
 PREAMBLE = struct.Struct("<8sH")

@@ -23,7 +23,8 @@ def job(cause):
 
     step = jax.jit(update, static_argnames=["rate"] * (cause == "value"))
     weights = [jnp.full((256, 512), 0.01), jnp.full((512, 512), 0.01)]
-    for number in range(12 if cause in ("value", "shape", "anew", "scan") else 40):
+    usual = 200 if cause == "jax_debug_nans" else 40  # its verdict needs samples of the stack
+    for number in range(12 if cause in ("value", "shape", "anew", "scan") else usual):
         if cause == "anew":
             step = jax.jit(functools.partial(update))
         inputs = np.ones((512 + number * (cause == "shape"), 256), "float32")

@@ -105,9 +105,14 @@ def tf_data(source=lambda: map(batch, range(BATCHES))):
     return {"x": data.with_options(options)}
 
 
+def counted_tf_data(*source):
+    import tensorflow as tf
+
+    return {"x": tf_data(*source)["x"].apply(tf.data.experimental.assert_cardinality(BATCHES))}
+
+
 def slow_to_close():
     """Its length is known, so Keras drops each epoch's iterator without draining it."""
-    import tensorflow as tf
 
     def source():
         open_sources.append(source)
@@ -117,7 +122,7 @@ def slow_to_close():
             time.sleep(CLOSE_S)
             open_sources.pop()
 
-    return {"x": tf_data(source)["x"].apply(tf.data.experimental.assert_cardinality(BATCHES))}
+    return counted_tf_data(source)
 
 
 def torch_loader():
@@ -196,5 +201,6 @@ if __name__ == "__main__":
         record("slow to close", slow_to_close)
         cases["slow to close"]["left open"] = len(open_sources)
     record("fused arrays", FEEDS["arrays"], steps_per_execution=4)
-    record("fused tf.data", tf_data, steps_per_execution=4, accumulation=2)
+    record("fused tf.data", counted_tf_data, steps_per_execution=4, accumulation=2)
+    record("fused, of unknown length", tf_data, steps_per_execution=4, accumulation=2)
     print(json.dumps(cases))

@@ -24,8 +24,9 @@ class Slow(torch.nn.Module):
         self.layer = torch.nn.Linear(5, 1)
 
     def forward(self, input_ids, labels):
-        plant("forward" if torch.is_grad_enabled() else "validation", 0.03)
-        loss = (self.layer(input_ids) - labels).square().mean()
+        with own("forward" if torch.is_grad_enabled() else "validation"):
+            time.sleep(0.03)
+            loss = (self.layer(input_ids) - labels).square().mean()  # its first call is slow
         if loss.requires_grad:
             loss.register_hook(lambda _: plant("backward", 0.05))
         return {"loss": loss}

@@ -232,7 +232,10 @@ class OnTensorFlow(Epoch):
         """Counts by Keras's own plan, since the graph's counters are tensors."""
         batches, steps = self.iterator._num_batches, self._per_call
         if not batches and not self.iterator.steps_per_epoch:
-            _warn_once("the data set's length is unknown, so an epoch's last call counts in full")
+            _warn_once(
+                "the data set's length is unknown, so the steps and updates are upper bounds: an "
+                f"epoch's last call counts as {steps} steps"
+            )
         left = batches - (self.iterator._steps_seen - steps) if batches else steps + 1
         feed, steps = self.iterator.data_adapter, min(steps, left)
         size, short = (attribute(feed, name) for name in ("_batch_size", "_partial_batch_size"))

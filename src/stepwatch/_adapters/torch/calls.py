@@ -10,7 +10,7 @@ from typing import Any
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.torch import settings
 from stepwatch._adapters.torch.accelerators import Accelerators
-from stepwatch._adapters.torch.inspection.layer_names import own_parameters
+from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_parameters
 from stepwatch._adapters.torch.padding import PaddingCounter
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._devices import copies
@@ -90,7 +90,7 @@ class Calls:
         nn, site = self._torch.nn, call_sites.add(key, frame, self._folder)
         site.learns, site.in_train_mode = self._grad_enabled(), module.training is not False
         # A module with no parameters, such as an augmentation, is as little a model as a loss is.
-        weights = [one for layer in nn.Module.modules(module) for one in own_parameters(layer)]
+        weights = [one for _, layer in named_layers(module) for one in own_parameters(layer)]
         site.is_loss = isinstance(module, nn.modules.loss._Loss) or not weights
         if weights:
             self._note_device_of(weights)
@@ -109,7 +109,7 @@ class Calls:
         return site
 
     def _read_layout(self, site: Site, module: Any, inputs: Any) -> None:
-        torch, layers = self._torch, list(module.modules())
+        torch, layers = self._torch, [layer for _, layer in named_layers(module)]
         is_indices = inputs.dtype in (torch.int64, torch.int32)
         embeds = any(isinstance(layer, torch.nn.Embedding) for layer in layers)
         site.has_tokens = is_indices and embeds and inputs.dim() == 2

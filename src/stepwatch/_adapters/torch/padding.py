@@ -6,6 +6,7 @@ import functools
 import sys
 from typing import Any
 
+from stepwatch._adapters.torch.inspection.layer_names import named_layers
 from stepwatch._adapters.torch.tracing import may_read_values
 from stepwatch._devices import copies
 from stepwatch._devices.torch_device import device_of
@@ -32,7 +33,7 @@ class PaddingCounter:
 
     def __init__(self, module: Any, has_tokens: bool) -> None:
         embedding = sys.modules["torch"].nn.Embedding
-        first = next((one for one in module.modules() if isinstance(one, embedding)), None)
+        first = next((one for _, one in named_layers(module) if isinstance(one, embedding)), None)
         self._pad: int | None = first.padding_idx if first is not None and has_tokens else None
         self._may_infer = has_tokens
         self._first_batch: copies.HostCopy | None = None

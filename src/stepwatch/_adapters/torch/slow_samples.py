@@ -10,7 +10,7 @@ from typing import Any
 
 from stepwatch._passive import attribute, length_of, storage
 from stepwatch._recorder import run_state, session
-from stepwatch._recorder.hot import core
+from stepwatch._recorder.hot import IN_C, core
 from stepwatch._runfile import secrets
 from stepwatch._runfile.notes import SlowSamples
 
@@ -34,6 +34,8 @@ class _DataSet:
 
     def take(self, index: int, ns: int) -> None:
         self.samples, self.ns = self.samples + 1, self.ns + ns
+        if ns > _WORTH_A_HOOK_NS and self.samples == 2:  # the first may only import or open
+            _watch_files()
         if ns < _SHORTEST_OUTLIER_NS or ns * self.usual_samples <= _OUTLIER * self.usual_ns:
             self.usual_samples, self.usual_ns = self.usual_samples + 1, self.usual_ns + ns
             return
@@ -107,6 +109,7 @@ def _watch_files() -> None:
             if is_plain and not (text := os.fspath(path)).endswith((".py", ".pyc")):
                 _opened.path = text
 
-    if not _hooks:
+    # A hook lets threads switch within the pure-Python reading of stacks, which then holds frames.
+    if IN_C and not _hooks:
         _hooks.append(audit)
         sys.addaudithook(audit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import enum
 import gzip
 import re
@@ -82,14 +83,15 @@ def read(path: str) -> Trace:
 
 
 def _read(file: IO[bytes] | gzip.GzipFile, path: str) -> Trace:
-    head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
-    file.seek(0)
+    first_bytes = file.read(_HEAD_BYTES)
+    head = first_bytes.decode("utf-8-sig", "replace")
+    file.seek(len(first_bytes) - len(first_bytes.removeprefix(codecs.BOM_UTF8)))
     columns = [array(code) for code in "ddbiiqi"]
     adders: list[Any] = [column.append for column in columns]
     names, threads, details = dict[str, int](), dict[object, int](), _Details()
     first = None
-    for event in ijson.items(file, "item" if head.lstrip()[:1] == "[" else "traceEvents.item",
-                             use_float=True):  # fmt: skip
+    prefix = "item" if head.lstrip().startswith("[") else "traceEvents.item"
+    for event in ijson.items(file, prefix, use_float=True):
         name, args, shape = event.get("name", ""), event.get("args") or {}, event.get("ph")
         kind = _KINDS.get(event.get("cat", "").lower()) if shape == "X" else None
         if kind is None and name != "[memory]":

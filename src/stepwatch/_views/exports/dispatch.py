@@ -66,7 +66,7 @@ def to_tracker(
             joined.write(scalars.sent)
 
     with _closed_on_failure(tracker, server, tracker.discard):
-        send(job)
+        send(job.with_every_step())
     with _closed_on_failure(tracker, server):  # what has been shown live stays
         for state in later:
             send(state)

@@ -1,0 +1,105 @@
+"""`explain` on real jobs."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+from support import script, slow, stepwatch
+
+SCRIPTS = Path(__file__).parent / "scripts"
+SLOW, OTHER = SCRIPTS / "slow_models.py", SCRIPTS / "other_jobs.py"
+
+
+def explain(*arguments):
+    done = stepwatch("explain", "--json", *arguments)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def comment_at(where, file):
+    assert where.startswith(file.name)
+    return file.read_text().splitlines()[int(where.rpartition(":")[2]) - 1].partition("# ")[2]
+
+
+def time_of(row):
+    return row["forward_s"] + row["backward_s"]
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        ("time_steps", "slicing"),
+        ("loss_by_sample", "python_loop"),
+        ("attention", "attention"),
+        ("one_hot", "zeros"),
+        ("hooks", "hooks"),
+        ("recomputed", "recomputation"),
+        slow("growing_output", "concatenation"),
+        slow("layer_norm", "layer_norm"),
+        slow("converted_table", "copies"),
+        slow("large_embedding", "dense_embedding"),
+        slow("lstm_cell", "recurrent_cell"),
+    ],
+)
+def test_the_first_finding_names_the_line_and_the_cause(model, cause):
+    found = explain(SLOW, model)
+    first = found["findings"][0]
+    assert (first["kind"], first["setting"]) == ("costly-operator", cause)
+    assert comment_at(first["where"], SLOW) == f"cause: {model}"
+    assert sum(map(time_of, found["lines"])) == pytest.approx(found["step_s"])
+
+
+@pytest.mark.parametrize("model", ["time_steps", "attention", slow("hooks"), slow("one_hot")])
+def test_a_mended_model_gets_no_rewrite(model):
+    assert [one["kind"] for one in explain(SLOW, model, "mended")["findings"]] == ["compute-bound"]
+
+
+@pytest.mark.parametrize("job", ["jax_scan", "keras_layer", "lightning", "inference", "ranks"])
+def test_the_heavy_line_comes_first(job):
+    launcher = ["--", "torchrun", "--standalone", "--nproc-per-node", 2] * (job == "ranks")
+    found = explain("--budget", "3m", *launcher, OTHER, job)
+    first = next(one for one in found["lines"] if one["phase"] != "sync")
+    assert job in comment_at(first["where"], OTHER).split()
+    assert (first["backward_s"] > 0) == (job != "inference")
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"), [("jax_eager_update", "outside_jit"), ("graph_break", "graph_break")]
+)
+def test_work_that_the_compiler_does_not_see(job, cause):
+    (found,) = [one for one in explain(OTHER, job)["findings"] if one["setting"] == cause]
+    assert comment_at(found["where"], OTHER) == f"heavy: {job}"
+
+
+def test_a_librarys_model_has_its_own_lines_and_layers():
+    found = explain("--budget", "3m", OTHER, "hugging_face")
+    (head,) = [one for one in found["lines"] if one["layer"] == "lm_head"]
+    assert head["where"].startswith("modeling_llama.py:")
+    assert head["backward_s"] > 0
+
+
+def test_the_peak_by_kind_and_what_each_step_keeps():
+    found = explain("--memory", "24GB", OTHER, "keeps_tensors")
+    memory, weights = found["memory"], 4 * (4 * 512 + 512 + 512 * 512 + 512)
+    assert (memory["by_kind"]["weights"], memory["limit_bytes"]) == (weights, 24 * 10**9)
+    assert sum(memory["by_kind"].values()) == memory["peak_bytes"]
+    assert memory["kept"][0]["bytes"] == 4 * 512 * 512
+    (growth,) = [one for one in found["findings"] if one["kind"] == "memory-growth"]
+    assert comment_at(growth["where"], OTHER) == "heavy: keeps_tensors"
+    jsonschema.validate(found, json.loads(stepwatch("schema", "explain").stdout))
+
+
+def test_a_trial_that_runs_out_of_memory_shows_what_was_alive():
+    found = explain(OTHER, "runs_out")
+    assert found["findings"][0]["kind"] == "out-of-memory"
+    assert found["memory"]["by_kind"]["weights"] == 4 * 2048 * 2049
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"), [("pass", "ended before it had taken"), ("1 / 0", "ZeroDivisionError")]
+)
+def test_a_script_without_steps_gets_one_line(source, cause):
+    done = stepwatch("explain", script(source))
+    assert done.returncode == 2
+    assert cause in done.stderr.splitlines()[-1]
