@@ -12,7 +12,7 @@ FIND_CHROMIUM := command -v chromium || command -v chromium-browser || command -
 .PHONY: demo quick test slow lint docs gpu matrix bench fuzz trackers browser system-browser
 
 demo: .venv/demo-installed
-	$(BIN)/stepwatch demo
+	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh
 
 # Lint, types, and the tests that run on the fake clock and start no process.
 quick: lint
@@ -74,6 +74,8 @@ bench: .venv/test-installed .venv-mxnet/installed .venv-peers/installed
 	$(BIN)/python benchmarks/whatif.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/causes.py --peers
+	$(BIN)/python benchmarks/rewrites.py
+	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/comparisons.py
 	$(BIN)/python benchmarks/ranks.py
 
@@ -94,19 +96,19 @@ trackers: .venv-trackers/installed
 	.venv-trackers/bin/python -m pip install -q mlflow wandb pytest .
 	touch $@
 
-# The HTML report is tested in Chromium. Only root's is installed for the whole system.
+# The pages are tested in Chromium and Firefox. Only root's are installed for the whole system.
 browser: .venv/test-installed system-browser
 	@$(FIND_CHROMIUM) || $(BIN)/playwright install chromium
 
 system-browser:
-	@$(FIND_CHROMIUM) || [ "$$(id -u)" != 0 ] \
-	|| { apt-get -qq update && apt-get -qq install -y chromium >/dev/null; } || true
+	@{ { $(FIND_CHROMIUM); } && command -v firefox-esr; } || [ "$$(id -u)" != 0 ] \
+	|| { apt-get -qq update && apt-get -qq install -y chromium firefox-esr >/dev/null; } || true
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo-installed: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/pip install -q -e '.[demo]'
+	$(BIN)/pip install -q -e '.[demo]' $$(grep ^torch== tests/requirements.txt)
 	touch $@
 
 # pip would compile on one core, the packages' own tests too. A few files need a newer Python.

@@ -29,10 +29,10 @@ class Bottleneck(nn.Module):
             convolution(width, 4 * width, 1),
         )
         same_shape = inputs == 4 * width and stride == 1
-        self.shortcut = nn.Identity() if same_shape else convolution(inputs, 4 * width, 1, stride)
+        self.fast_path = nn.Identity() if same_shape else convolution(inputs, 4 * width, 1, stride)
 
     def forward(self, images):
-        return (self.narrow(images) + self.shortcut(images)).relu()
+        return (self.narrow(images) + self.fast_path(images)).relu()
 
 
 def resnet50(width):

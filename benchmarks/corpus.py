@@ -35,6 +35,7 @@ ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "MPLBACKEND": "agg",
     "WANDB_MODE": "disabled",
+    "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1",
 }
 LOOK_S, LIMIT_S = 0.5, 300
 ROW = "{:<20}{:>4}  {:<13}{:<13}{:<17}{:<25}{:<11}{:>7}{:>8}"
@@ -68,7 +69,10 @@ def prepare(script, folder, copy):
     """Returns the working folder. The checkout itself is never written to."""
     for part in script.get("files", [script["folder"]]):
         source = checkout_of(script, folder) / part
-        shutil.copytree(source, copy / part, ignore=shutil.ignore_patterns(".git"))
+        if source.is_file():
+            shutil.copy(source, copy / part)
+        else:
+            shutil.copytree(source, copy / part, ignore=shutil.ignore_patterns(".git"))
     if "data" in script:
         corpus_data.write(copy / script["folder"], **script["data"])
     return copy / script["folder"]

@@ -86,7 +86,49 @@ def molecules(random, name, graphs):
     yield f"{name}_graph_labels.txt", _lines(random.integers(0, 2, (graphs, 1)))
 
 
-KINDS = {make.__name__: make for make in (mnist, photos, text, tokens, names, cora, molecules)}
+def masked_photos(random, count, side):
+    from PIL import Image
+
+    for number in range(count):
+        pixels = random.integers(0, 256, (side, side, 3), np.uint8)
+        for name, array in (
+            (f"imgs/{number}", pixels),
+            (f"masks/{number}_mask", pixels[..., 0] > 99),
+        ):
+            Image.fromarray(array.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
+            yield f"{name}.png", file.getvalue()
+
+
+def spectrograms(random, speakers):
+    listed = [[f"p{n}", random.random(256, np.float32), f"p{n}.npy"] for n in range(speakers)]
+    yield "train.pkl", pickle.dumps(listed)
+    for *_, name in listed:
+        np.save(file := io.BytesIO(), random.random((200, 80), np.float32))
+        yield name, file.getvalue()
+
+
+def sine_waves(random, count, length):
+    import torch
+
+    waves = np.sin((np.arange(length) + random.integers(-80, 80, (count, 1))) / 20)
+    # The script wants a NumPy array, which a recent torch loads only if it is told to.
+    torch.save(waves, file := io.BytesIO())
+    yield "traindata.pt", file.getvalue()
+
+
+MAKERS = (
+    mnist,
+    photos,
+    text,
+    tokens,
+    names,
+    cora,
+    molecules,
+    masked_photos,
+    spectrograms,
+    sine_waves,
+)
+KINDS = {make.__name__: make for make in MAKERS}
 
 
 def write(folder, kind, path, **sizes):

@@ -35,7 +35,7 @@ import torch
 import torch._dynamo  # every optimizer imports it
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from stepwatch._changes import change, settings
+from stepwatch._changes import change, registry
 from stepwatch._launch import imports
 
 PLANTED = "anomaly", "threads", "slow-loader", "short-epochs", "unsharded", "healthy"
@@ -237,7 +237,7 @@ def show(name, result):
     effect = {True: f"{tuned['effect']}", False: f"WRONG {tuned['effect']}"}.get(
         result.get("right")
     )
-    kept = " ".join(f"{k}={settings.spelled(v)}" for k, v in result["chosen"]["tune"].items())
+    kept = " ".join(f"{k}={registry.spelled(v)}" for k, v in result["chosen"]["tune"].items())
     figures = tuned["speedup"], result.get("rerun"), *map(speedups.get, ("tune", "search", "peer"))
     cells = f"{tuned['spent_s']:.0f}", *map(times, figures), effect or "", kept or "nothing"
     print(ROW.format(name, *cells), flush=True)

@@ -1,30 +1,30 @@
-"""The system's Chromium, or else Playwright's own, headless.
-
-FIREFOX=firefox-esr uses that instead. It takes Playwright 1.58: 1.66 sends a command that Firefox
-153 lacks. It can't give Firefox a double click, a touch, a dark theme or a dead network.
-"""
+"""The system's Chromium, or else Playwright's own, and the system's Firefox, all headless."""
 
 import contextlib
 import os
 import shutil
 
+import pytest
 from playwright.sync_api import sync_playwright
 
-FIREFOX = os.environ.get("FIREFOX")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
+def installed(*names):
+    return next(filter(None, map(shutil.which, names)), None)
+
+
 @contextlib.contextmanager
-def headless():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
+def headless(kind="chromium"):
     with sync_playwright() as playwright:
-        if FIREFOX:  # a stock build, over WebDriver BiDi
-            yield playwright.firefox.launch(
-                channel="moz-firefox", executable_path=shutil.which(FIREFOX)
-            )
-        else:
+        if kind == "chromium":
+            names = os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"
+            path = installed(*names)
             yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-quic"])
+        elif path := installed("firefox-esr", "firefox"):  # a stock build, over WebDriver BiDi
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            pytest.skip("Firefox is not installed")
 
 
 @contextlib.contextmanager

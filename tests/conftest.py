@@ -10,7 +10,7 @@ from stepwatch._findings import thresholds
 from stepwatch._recorder import faults, session, usage
 from stepwatch._recorder.collector import Pauses
 from stepwatch._recorder.hot import core
-from stepwatch._recorder.lines import LineSampler
+from stepwatch._recorder.line_sampler import LineSampler
 from stepwatch._runfile import ops
 
 EXAMPLES = int(os.environ.get("EXAMPLES", "60"))
@@ -62,6 +62,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(LineSampler, "sample_soon", lambda _, wait, within_s: wait(True, 0.1))
     monkeypatch.setattr(Pauses, "start", lambda _: None)
     monkeypatch.setattr(usage, "_from_proc", lambda: {ops.MEMORY: 100})
+    monkeypatch.setattr(usage, "_cpu_ms", int)  # a job on this clock only sleeps
     core.clock = fake = Clock()
     yield fake
     core.clock = None

@@ -1,9 +1,12 @@
 """The examples and the demo, run as their docstrings say."""
 
+import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
-from support import ROOT, counts, latest, python, slow, stepwatch
+from support import ROOT, call, counts, latest, python, slow, stepwatch
 
 import stepwatch as sw
 
@@ -73,3 +76,12 @@ def test_all_three_feeds_are_ranked_and_learn(name):
     accuracies = re.findall(r"validation accuracy, .*: (.*)", shown)
     assert [float(accuracy) > 0.9 for accuracy in accuracies] == [True] * 3
     assert len(re.findall(r" [um]s +[\d,]+ +\d\.\d\d ", shown)) == 3
+
+
+def test_the_demo_of_a_slow_line():
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    shown = call(EXAMPLES / "demo.sh", env={"PATH": path}).stdout
+    assert "a tensor is indexed 64 times a step, at recurrent.py:24" in " ".join(shown.split())
+    before, after = re.findall(r"epoch 3: loss (.*)", shown)
+    assert before == after and float(after) < 0.5
+    assert sw.compare("slow", "mended").to_dict()["ratio"] < 0.7

@@ -1,7 +1,7 @@
 /* Core: the recorder, as Python sees it. */
 #include "core.h"
 #include "pack.h"
-#include "routine.h"
+#include "replay.h"
 
 PyObject *CoreType;
 
@@ -13,7 +13,7 @@ static PyObject *core_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
     Core *core = (Core *)PyType_GenericAlloc(type, 0);
     if (!core) return NULL;
     core->capacity = capacity;
-    core->node_count = 1, core->usual_turn_s = 0.005;
+    core->node_count = 1, core->usual_interval_s = 0.005;
     /* Address space only: a page costs memory once a record is written to it. */
     core->records = calloc((size_t)capacity, sizeof(Record));
     core->spare = calloc((size_t)capacity, sizeof(Record));
@@ -28,7 +28,7 @@ static void core_dealloc(Core *core) {
     free(core->records);
     free(core->spare);
     PyObject *held[] = {core->clock, core->spans, core->make_span, core->decorate, core->wake, core->on_pressure, core->observer,
-                        core->on_edge, core->is_guest, core->on_fault};
+                        core->on_edge, core->is_helper, core->on_fault};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_XDECREF(held[i]);
     release((PyObject *)core);
 }
@@ -166,12 +166,12 @@ static PyMemberDef core_members[] = {
     {"wake", T_OBJECT, offsetof(Core, wake), 0},
     {"on_pressure", T_OBJECT, offsetof(Core, on_pressure), 0},
     {"observer", T_OBJECT, offsetof(Core, observer), 0},
-    {"is_guest", T_OBJECT, offsetof(Core, is_guest), 0},
+    {"is_helper", T_OBJECT, offsetof(Core, is_helper), 0},
     {"countdown", T_PYSSIZET, offsetof(Core, countdown), 0},
     {"memo_epoch", T_PYSSIZET, offsetof(Core, memo_epoch), 0},
     {"cost_ns", T_LONGLONG, offsetof(Core, cost_ns), 0},
-    {"usual_turn_s", T_DOUBLE, offsetof(Core, usual_turn_s), READONLY},
-    {"lent_bits", T_UINT, offsetof(Core, lent_bits), 0},
+    {"usual_interval_s", T_DOUBLE, offsetof(Core, usual_interval_s), READONLY},
+    {"shared_bits", T_UINT, offsetof(Core, shared_bits), 0},
     {"on_fault", T_OBJECT, offsetof(Core, on_fault), 0},
     {"on_edge", T_OBJECT, offsetof(Core, on_edge), 0},
     {NULL},

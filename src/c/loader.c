@@ -1,11 +1,11 @@
-/* Shortcut: does what the advices of a loader do for each batch, once they have met the loader. */
+/* FastPath: does what the advices of a loader do for each batch, once they have met the loader. */
 #include "loader.h"
 
 enum { FETCHING, INDEXING, MAKING };
 enum { FETCH = 2, BATCH = 3, EXHAUSTED = 4, LOADED = 33 }; /* of _runfile/ops.py */
 enum { UNKNOWN_SIZE = -1, BRIEF_NS = 100000, FRESH_NS = 2000000 };
 
-PyObject *ShortcutType;
+PyObject *FastPathType;
 static PyObject *NUMBER, *SIZES, *APPEND, *POPLEFT;
 
 /* Takes over `number`. It leaves no error set. */
@@ -31,9 +31,9 @@ static long note_failure(PyObject *pass, Error error) {
     return EXHAUSTED;
 }
 
-static PyObject *fetch_failed(Shortcut *shortcut, PyObject *pass, uint32_t number) {
+static PyObject *fetch_failed(FastPath *fast_path, PyObject *pass, uint32_t number) {
     Error error = take_error();
-    leave(shortcut->span, (Mark){note_failure(pass, error), number, 0});
+    leave(fast_path->span, (Mark){note_failure(pass, error), number, 0});
     return put_back(error);
 }
 
@@ -45,29 +45,29 @@ static int fetch_untimed(PyObject *pass, PyObject *function, Arguments *given, P
     return put_back(error), 1;
 }
 
-static int fetch(Shortcut *shortcut, PyObject *pass, PyObject *function, Arguments *given, PyObject **batch) {
-    Core *core = shortcut->span->core;
+static int fetch(FastPath *fast_path, PyObject *pass, PyObject *function, Arguments *given, PyObject **batch) {
+    Core *core = fast_path->span->core;
     Track *track;
     uint32_t number = (uint32_t)integer_or(0, PyObject_GetAttr(pass, NUMBER));
     if (core->state != ON || !(track = own_track(core))) return 0;
-    if (track->stack[track->depth].bits & shortcut->span->blocked_by) return fetch_untimed(pass, function, given, batch);
+    if (track->stack[track->depth].bits & fast_path->span->blocked_by) return fetch_untimed(pass, function, given, batch);
     if (!number) return 0;
-    if (enter(shortcut->span, track, (Mark){FETCH, number, 0}) < 0) return 1;
-    if (!(*batch = call_with(function, given))) return fetch_failed(shortcut, pass, number), 1;
+    if (enter(fast_path->span, track, (Mark){FETCH, number, 0}) < 0) return 1;
+    if (!(*batch = call_with(function, given))) return fetch_failed(fast_path, pass, number), 1;
     int64_t size = take_size(pass);
     if (size == UNKNOWN_SIZE) {
         int64_t began = real_now();
-        PyObject *told = PyObject_CallFunctionObjArgs(shortcut->size_of, *batch, NULL);
+        PyObject *told = PyObject_CallFunctionObjArgs(fast_path->size_of, *batch, NULL);
         core->cost_ns += real_now() - began;
         if (!told && forgive(core) < 0) {
             Py_CLEAR(*batch);
             Error error = take_error();
-            leave(shortcut->span, PLAIN);
+            leave(fast_path->span, PLAIN);
             return put_back(error), 1;
         }
         size = integer_or(UNKNOWN_SIZE, told);
     }
-    if (leave(shortcut->span, (Mark){BATCH, number, size}) < 0) Py_CLEAR(*batch);
+    if (leave(fast_path->span, (Mark){BATCH, number, size}) < 0) Py_CLEAR(*batch);
     return 1;
 }
 
@@ -89,58 +89,58 @@ static int64_t cpu_now(void) {
 }
 
 /* The CPU clock takes a system call, so one reading serves a run of brief batches. */
-static int time_making(Shortcut *shortcut, PyObject *function, Arguments *given, PyObject **batch) {
-    Core *core = shortcut->span->core;
+static int time_making(FastPath *fast_path, PyObject *function, Arguments *given, PyObject **batch) {
+    Core *core = fast_path->span->core;
     int64_t began = now(core);
-    Reading last = shortcut->reading;
+    Reading last = fast_path->reading;
     if (last.thread != thread_key() || began < last.time || began - last.time > FRESH_NS)
         last = (Reading){thread_key(), began, cpu_now()};
     if (!(*batch = call_with(function, given)) || core->state != ON) return 1;
     int64_t ended = now(core), took = ended - began;
     /* A batch that is made this fast has waited for nothing. */
     int64_t cpu = took < BRIEF_NS ? took : cpu_now() - last.cpu - (began - last.time);
-    shortcut->reading = took < BRIEF_NS ? last : (Reading){0};
+    fast_path->reading = took < BRIEF_NS ? last : (Reading){0};
     Mark mark = {LOADED, took / 1000 < UINT32_MAX ? (uint32_t)(took / 1000) : UINT32_MAX, cpu > 0 ? cpu / 1000 : 0};
     if (append(core, ended, 0, 0, mark) < 0) Py_CLEAR(*batch);
     return 1;
 }
 #else
-static int time_making(Shortcut *shortcut, PyObject *function, Arguments *given, PyObject **batch) { return 0; }
+static int time_making(FastPath *fast_path, PyObject *function, Arguments *given, PyObject **batch) { return 0; }
 #endif
 
-int take_shortcut(Shortcut *shortcut, PyObject *function, Arguments *given, PyObject **result) {
+int take_fast_path(FastPath *fast_path, PyObject *function, Arguments *given, PyObject **result) {
     PyObject *identity = PyLong_FromVoidPtr(positional_at(given, 0));
-    PyObject *kept = identity ? Py_XNewRef(PyDict_GetItem(shortcut->known, identity)) : NULL;
+    PyObject *kept = identity ? Py_XNewRef(PyDict_GetItem(fast_path->known, identity)) : NULL;
     Py_XDECREF(identity);
     if (!kept) return PyErr_Clear(), 0;
     int is_taken = 1;
     *result = NULL;
-    if (shortcut->kind == FETCHING) is_taken = fetch(shortcut, kept, function, given, result);
-    else if (shortcut->kind == INDEXING) *result = count_indices(kept, call_with(function, given));
-    else is_taken = time_making(shortcut, function, given, result);
+    if (fast_path->kind == FETCHING) is_taken = fetch(fast_path, kept, function, given, result);
+    else if (fast_path->kind == INDEXING) *result = count_indices(kept, call_with(function, given));
+    else is_taken = time_making(fast_path, function, given, result);
     Py_DECREF(kept);
     return is_taken;
 }
 
-static PyObject *shortcut_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+static PyObject *fast_path_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *span, *known, *advice, *size_of = Py_None;
     int kind;
     if (!PyArg_ParseTuple(args, "iOO!O!|O", &kind, &advice, &PyDict_Type, &known, SpanType, &span, &size_of)) return NULL;
-    Shortcut *shortcut = (Shortcut *)PyType_GenericAlloc(type, 0);
-    if (!shortcut) return NULL;
-    shortcut->kind = kind, shortcut->span = (Span *)Py_NewRef(span), shortcut->known = Py_NewRef(known);
-    shortcut->advice = Py_NewRef(advice), shortcut->size_of = Py_NewRef(size_of);
-    return (PyObject *)shortcut;
+    FastPath *fast_path = (FastPath *)PyType_GenericAlloc(type, 0);
+    if (!fast_path) return NULL;
+    fast_path->kind = kind, fast_path->span = (Span *)Py_NewRef(span), fast_path->known = Py_NewRef(known);
+    fast_path->advice = Py_NewRef(advice), fast_path->size_of = Py_NewRef(size_of);
+    return (PyObject *)fast_path;
 }
 
-static void shortcut_dealloc(Shortcut *shortcut) {
-    PyObject *held[] = {(PyObject *)shortcut->span, shortcut->known, shortcut->advice, shortcut->size_of};
+static void fast_path_dealloc(FastPath *fast_path) {
+    PyObject *held[] = {(PyObject *)fast_path->span, fast_path->known, fast_path->advice, fast_path->size_of};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_DECREF(held[i]);
-    release((PyObject *)shortcut);
+    release((PyObject *)fast_path);
 }
 
-static PyObject *shortcut_call(Shortcut *shortcut, PyObject *args, PyObject *kwargs) {
-    return PyObject_Call(shortcut->advice, args, kwargs);
+static PyObject *fast_path_call(FastPath *fast_path, PyObject *args, PyObject *kwargs) {
+    return PyObject_Call(fast_path->advice, args, kwargs);
 }
 
 int intern_loader_names(void) {
@@ -148,6 +148,6 @@ int intern_loader_names(void) {
            (APPEND = PyUnicode_InternFromString("append")) && (POPLEFT = PyUnicode_InternFromString("popleft"));
 }
 
-PyType_Slot shortcut_slots[] = {
-    {Py_tp_new, shortcut_new}, {Py_tp_dealloc, shortcut_dealloc}, {Py_tp_call, shortcut_call}, {0},
+PyType_Slot fast_path_slots[] = {
+    {Py_tp_new, fast_path_new}, {Py_tp_dealloc, fast_path_dealloc}, {Py_tp_call, fast_path_call}, {0},
 };

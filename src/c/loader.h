@@ -1,4 +1,4 @@
-/* The type Shortcut. */
+/* The type FastPath. */
 #pragma once
 #include "call.h"
 #include "span.h"
@@ -11,11 +11,11 @@ typedef struct {
     Span *span;
     PyObject *known, *advice, *size_of;
     Reading reading; /* of the CPU clock */
-} Shortcut;
+} FastPath;
 
-extern PyObject *ShortcutType;
-extern PyType_Slot shortcut_slots[];
+extern PyObject *FastPathType;
+extern PyType_Slot fast_path_slots[];
 
 /* 1 and the function's result, which is NULL on an error; or 0 if the advice must be asked. */
-int take_shortcut(Shortcut *shortcut, PyObject *function, Arguments *given, PyObject **result);
+int take_fast_path(FastPath *fast_path, PyObject *function, Arguments *given, PyObject **result);
 int intern_loader_names(void);

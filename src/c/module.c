@@ -2,7 +2,7 @@
 #include "loader.h"
 #include "memo.h"
 #include "probe.h"
-#include "routine.h"
+#include "replay.h"
 #include "stacks.h"
 
 #define FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
@@ -14,8 +14,8 @@ static PyType_Spec specs[] = {
      FLAGS | Py_TPFLAGS_METHOD_DESCRIPTOR | Py_TPFLAGS_HAVE_GC | HAVE_VECTORCALL, probe_slots},
     {"stepwatch._recorder._hot.BoundOnce", sizeof(BoundOnce), 0, FLAGS, bound_once_slots},
     {"stepwatch._recorder._hot.Memo", sizeof(Memo), 0, FLAGS, memo_slots},
-    {"stepwatch._recorder._hot.Shortcut", sizeof(Shortcut), 0, FLAGS, shortcut_slots},
-    {"stepwatch._recorder._hot.Routine", sizeof(Routine), 0, FLAGS | Py_TPFLAGS_HAVE_GC, routine_slots},
+    {"stepwatch._recorder._hot.FastPath", sizeof(FastPath), 0, FLAGS, fast_path_slots},
+    {"stepwatch._recorder._hot.Replayer", sizeof(Replayer), 0, FLAGS | Py_TPFLAGS_HAVE_GC, replayer_slots},
 };
 
 static PyMethodDef functions[] = {
@@ -44,14 +44,14 @@ PyMODINIT_FUNC PyInit__hot(void) {
     call_with_vector = (Vectorcall)dlsym(RTLD_DEFAULT, "PyObject_Vectorcall");
 #endif
     if (!((MethodType = imported("types", "MethodType")) && (GeneratorType = imported("types", "GeneratorType")) &&
-          (CallFailed = imported("stepwatch._recorder.pure_python", "CallFailed")) && intern_memo_names() &&
+          (CallFailed = imported("stepwatch._recorder.hot_types", "CallFailed")) && intern_memo_names() &&
           intern_loader_names() && intern_stack_names()))
         return NULL;
     PyObject *module = PyModule_Create(&definition), *stand_in;
     if (module && !((CoreType = add_type(module, &specs[0])) && (SpanType = add_type(module, &specs[1])) &&
                     (ProbeType = add_type(module, &specs[2])) && (stand_in = add_type(module, &specs[3])) &&
-                    (MemoType = add_type(module, &specs[4])) && (ShortcutType = add_type(module, &specs[5])) &&
-                    (RoutineType = add_type(module, &specs[6])) &&
+                    (MemoType = add_type(module, &specs[4])) && (FastPathType = add_type(module, &specs[5])) &&
+                    (ReplayerType = add_type(module, &specs[6])) &&
                     bind_once(stand_in, "__enter__", 0) && bind_once(stand_in, "__exit__", 1)))
         Py_CLEAR(module);
     return module;

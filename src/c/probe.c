@@ -2,7 +2,7 @@
 #include "probe.h"
 #include "loader.h"
 #include "memo.h"
-#include "routine.h"
+#include "replay.h"
 
 PyObject *ProbeType, *MethodType, *GeneratorType, *CallFailed;
 
@@ -16,10 +16,10 @@ static int drop_advice(Core *core, int depth) {
     return record(core, track, left, PLAIN);
 }
 
-static PyObject *tell_of_result(Core *core, PyObject *generator, PyObject *result, int depth, Habit *habit) {
+static PyObject *tell_of_result(Core *core, PyObject *generator, PyObject *result, int depth, Replay *replay) {
     PyObject *other = NULL;
     int has_failed = PyIter_Send(generator, result, &other) == PYGEN_ERROR;
-    if (habit) habit->is_spoilt |= has_failed || (is_set(other) && other != result);
+    if (replay) replay->is_invalid |= has_failed || (is_set(other) && other != result);
     if (has_failed && drop_advice(core, depth) < 0) Py_CLEAR(result);
     if (is_set(other)) {
         PyObject *original = result;
@@ -38,17 +38,17 @@ static PyObject *tell_of_error(Core *core, PyObject *generator, int depth) {
     return put_back(error);
 }
 
-/* A habit, if there is one, learns what the advice records. */
-static PyObject *call_under_advice(Probe *probe, Arguments *given, Habit *habit) {
+/* A replay, if there is one, learns what the advice records. */
+static PyObject *call_under_advice(Probe *probe, Arguments *given, Replay *replay) {
     Core *core = probe->core;
     int64_t since = real_now();
     int depth = core->last_track && core->last_key == thread_key() ? core->last_track->depth : MAX_DEPTH;
-    start_learning(core, habit);
+    start_learning(core, replay);
     PyObject *advice = Py_NewRef(probe->advice), *generator = call_with(advice, given), *asked = NULL, *result = NULL;
     Py_DECREF(advice);
     PySendResult began = generator ? PYGEN_RETURN : PYGEN_ERROR;
     if (generator && (PyObject *)Py_TYPE(generator) == GeneratorType) began = PyIter_Send(generator, Py_None, &asked);
-    stop_learning(core, habit);
+    stop_learning(core, replay);
     Arguments other = {NULL, 0, NULL, NULL};
     if (began == PYGEN_NEXT && is_set(asked)) {
         if (PyArg_Parse(asked, "(O!O!)", &PyTuple_Type, &other.positional, &PyDict_Type, &other.keywords)) given = &other;
@@ -56,12 +56,12 @@ static PyObject *call_under_advice(Probe *probe, Arguments *given, Habit *habit)
     }
     core->cost_ns += real_now() - since;
     if (began != PYGEN_ERROR || drop_advice(core, depth) == 0) result = call_with(probe->function, given);
-    if (habit) habit->before = habit->count, habit->is_spoilt |= began == PYGEN_ERROR || given == &other || !result;
+    if (replay) replay->before = replay->count, replay->is_invalid |= began == PYGEN_ERROR || given == &other || !result;
     if (began == PYGEN_NEXT) {
         since = real_now();
-        start_learning(core, habit);
-        result = result ? tell_of_result(core, generator, result, depth, habit) : tell_of_error(core, generator, depth);
-        stop_learning(core, habit);
+        start_learning(core, replay);
+        result = result ? tell_of_result(core, generator, result, depth, replay) : tell_of_error(core, generator, depth);
+        stop_learning(core, replay);
         core->cost_ns += real_now() - since;
     }
     Py_XDECREF(asked);
@@ -74,13 +74,13 @@ static PyObject *call_advised(Probe *probe, Arguments *given) {
     if (probe->unadvised > 0) return probe->unadvised--, call_with(probe->function, given);
     PyObject *advice = Py_NewRef(probe->advice), *kind = (PyObject *)Py_TYPE(advice), *result;
     uint64_t key;
-    if (kind != RoutineType) {
-        if (kind != ShortcutType || !take_shortcut((Shortcut *)advice, probe->function, given, &result))
+    if (kind != ReplayerType) {
+        if (kind != FastPathType || !take_fast_path((FastPath *)advice, probe->function, given, &result))
             result = call_under_advice(probe, given, NULL);
-    } else if (!repeat_habit((Routine *)advice, probe->function, given, &key, &result)) {
-        Habit habit = {key};
-        result = call_under_advice(probe, given, &habit);
-        keep_habit((Routine *)advice, &habit);
+    } else if (!repeat_replay((Replayer *)advice, probe->function, given, &key, &result)) {
+        Replay replay = {key};
+        result = call_under_advice(probe, given, &replay);
+        keep_replay((Replayer *)advice, &replay);
     }
     Py_DECREF(advice);
     return result;

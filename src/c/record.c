@@ -65,30 +65,30 @@ static Track *track_of_thread(Core *core) {
 }
 
 static int role_of_thread(Core *core) {
-    if (!is_set(core->is_guest)) return OWNER;
-    PyObject *answer = PyObject_CallNoArgs(core->is_guest);
-    if (!answer) PyErr_WriteUnraisable(core->is_guest);
+    if (!is_set(core->is_helper)) return OWNER;
+    PyObject *answer = PyObject_CallNoArgs(core->is_helper);
+    if (!answer) PyErr_WriteUnraisable(core->is_helper);
     Py_XDECREF(answer);
-    return answer == Py_True ? GUEST : OWNER;
+    return answer == Py_True ? HELPER : OWNER;
 }
 
-/* Of the tracks with a lent span open, the one that moved last. */
-static Track *lender(Core *core) {
+/* Of the tracks with a shared span open, the one that moved last. */
+static Track *helped_track(Core *core) {
     Track *found = NULL;
     for (int i = 0; i < core->track_count; i++) {
         Track *track = core->tracks[i];
-        int lends = track->stack[track->depth].bits & core->lent_bits;
-        if (lends && (!found || track->moved_at > found->moved_at)) found = track;
+        int shares = track->stack[track->depth].bits & core->shared_bits;
+        if (shares && (!found || track->moved_at > found->moved_at)) found = track;
     }
     return found;
 }
 
-/* NULL, with no error set, for a thread beyond the limit and for a guest of nobody. */
+/* NULL, with no error set, for a thread beyond the limit and for a helper of nobody. */
 Track *own_track(Core *core) {
     if (core->last_track && core->last_key == thread_key()) return core->last_track;
     Track *track = track_of_thread(core);
     if (track && track->role == UNASKED) track->role = role_of_thread(core);
-    if (track && track->role == GUEST) return lender(core);
+    if (track && track->role == HELPER) return helped_track(core);
     core->last_key = thread_key();
     return core->last_track = track;
 }

@@ -3,7 +3,7 @@
 #include "common.h"
 
 enum { OFF, ON, ARMED };
-enum { UNASKED, OWNER, GUEST }; /* a guest records on the track of the thread that it works for */
+enum { UNASKED, OWNER, HELPER }; /* a helper records on the track of the thread that it works for */
 enum { MAX_DEPTH = 64, MAX_NODES = 8192, MAX_NAMES = 4096, MAX_TRACKS = 1024 };
 enum { PLANES = 25, PRESSURE = 1 << 16 };
 
@@ -30,16 +30,16 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     int state, taking, node_count, track_count;
-    unsigned seen, lent_bits, probed;
+    unsigned seen, shared_bits, probed;
     Py_ssize_t count, capacity, countdown, memo_epoch;
     int64_t dropped, dropped_at, cost_ns;
-    double usual_turn_s;
-    struct Habit *learning; /* of the advice that is running on `learning_thread`, or NULL */
+    double usual_interval_s;
+    struct Replay *learning; /* of the advice that is running on `learning_thread`, or NULL */
     unsigned long learning_thread;
     Record *records, *spare;
     Track *last_track;
     unsigned long last_key;
-    PyObject *clock, *spans, *make_span, *decorate, *wake, *on_pressure, *observer, *on_edge, *is_guest, *on_fault;
+    PyObject *clock, *spans, *make_span, *decorate, *wake, *on_pressure, *observer, *on_edge, *is_helper, *on_fault;
     Node nodes[MAX_NODES];
     Track *tracks[MAX_TRACKS];
 } Core;

@@ -1,6 +1,6 @@
 /* Span: a phase, as a `with` block or with its two ends apart. */
 #include "span.h"
-#include "routine.h"
+#include "replay.h"
 
 PyObject *SpanType;
 

@@ -3,7 +3,7 @@
 #include "call.h"
 
 enum { MAX_FRAMES = 128 };
-static const double LEAD_S = 0.006, SAMPLING_TURN_S = 0.000021, HALF_A_MICROSECOND = 5e-7;
+static const double LEAD_S = 0.006, SAMPLING_INTERVAL_S = 0.000021, HALF_A_MICROSECOND = 5e-7;
 
 static PyObject *F_BACK, *F_GLOBALS, *F_LASTI;
 
@@ -56,14 +56,14 @@ static int rest_for(PyObject *wait, double seconds) {
     return is_cut ? is_cut == Py_True : -1;
 }
 
-static double turn(void) {
+static double interval(void) {
     PyObject *get = PySys_GetObject("getswitchinterval"), *seconds = get ? PyObject_CallNoArgs(get) : NULL;
     double found = seconds ? PyFloat_AsDouble(seconds) : 0;
     Py_XDECREF(seconds);
     return PyErr_Clear(), found;
 }
 
-static void set_turn(double seconds) {
+static void set_interval(double seconds) {
     PyObject *set = PySys_GetObject("setswitchinterval");
     /* It is cut to whole microseconds. */
     Py_XDECREF(set ? PyObject_CallFunction(set, "d", seconds + 1e-9) : NULL);
@@ -73,7 +73,7 @@ static void set_turn(double seconds) {
 static double seconds_until(int64_t time) { return (double)(time - real_now()) / 1e9; }
 
 static int is_sampling(double seconds) {
-    return seconds > SAMPLING_TURN_S - HALF_A_MICROSECOND && seconds < SAMPLING_TURN_S + HALF_A_MICROSECOND;
+    return seconds > SAMPLING_INTERVAL_S - HALF_A_MICROSECOND && seconds < SAMPLING_INTERVAL_S + HALF_A_MICROSECOND;
 }
 
 /* The sample, None if the wait was cut short, or NULL on an error. */
@@ -81,14 +81,14 @@ static PyObject *sample_after(double rest, Core *core, PyObject *wait, PyObject 
     int64_t due = real_now() + (int64_t)(rest * 1e9);
     int is_cut = rest_for(wait, rest - LEAD_S);
     if (is_cut) return is_cut < 0 ? NULL : Py_NewRef(Py_None);
-    double lead = seconds_until(due), usual = turn();
-    if (!is_sampling(usual)) core->usual_turn_s = usual;
-    if (usual > SAMPLING_TURN_S) set_turn(SAMPLING_TURN_S);
+    double lead = seconds_until(due), usual = interval();
+    if (!is_sampling(usual)) core->usual_interval_s = usual;
+    if (usual > SAMPLING_INTERVAL_S) set_interval(SAMPLING_INTERVAL_S);
     is_cut = rest_for(wait, lead);
     PyObject *stacks = is_cut ? NULL : stacks_of(NULL, threads);
     Error error = take_error();
     int64_t time = now(core);
-    if (is_sampling(turn())) set_turn(core->usual_turn_s);
+    if (is_sampling(interval())) set_interval(core->usual_interval_s);
     if (!stacks) return is_cut > 0 ? Py_NewRef(Py_None) : put_back(error);
     return Py_BuildValue("LNdO", (long long)time, stacks, -seconds_until(due), lead < LEAD_S / 4 ? Py_True : Py_False);
 }

@@ -13,13 +13,13 @@ from stepwatch._runfile.format import RELEASE as _RELEASE
 from stepwatch._runfile.format import RunFileError
 
 if _hints.TYPE_CHECKING:
-    from stepwatch._api.compare import compare
+    from stepwatch._api.compare_runs import compare
     from stepwatch._api.record import record
     from stepwatch._api.report import load
     from stepwatch._batches import batches
     from stepwatch._bench import bench
     from stepwatch._fit import fit
-    from stepwatch._recorder.epochs import epochs
+    from stepwatch._recorder.epoch_marks import epochs
     from stepwatch._recorder.steps import steps
     from stepwatch._recorder.timer import timer
 

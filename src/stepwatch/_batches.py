@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stepwatch._recorder import checks
+from stepwatch._recorder import arguments
 
 
 class Batches:
@@ -47,8 +47,11 @@ def batches(
     Each epoch's short last batch is kept, unless `drop_last`. Shuffling draws from a generator
     of its own, seeded with `seed`.
     """
-    size, epochs = checks.count("batch_size", batch_size, 1), checks.count("epochs", epochs, 1)
-    seed = checks.optional_count("seed", seed)
+    size, epochs = (
+        arguments.count("batch_size", batch_size, 1),
+        arguments.count("epochs", epochs, 1),
+    )
+    seed = arguments.optional_count("seed", seed)
     if not arrays:
         raise TypeError("batches() needs at least one array")
     lengths = [_length(array) for array in arrays]

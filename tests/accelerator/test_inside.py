@@ -3,11 +3,16 @@
 import pytest
 import simdevice
 import torch
+from browser import headless, opened
 from device_parts import DEVICE, Layer, learn, make, optimizer_of
+from pages import url_of
 from pytest import approx
 from support import finding, kinds, line_of, sampled_as, sleep
 from torch import nn
 from torch_parts import loader
+
+import stepwatch as sw
+from stepwatch._adapters.torch import padding_counter
 
 twins = pytest.mark.parametrize("is_faulty", [True, False], ids=["faulty", "mended"])
 
@@ -137,8 +142,21 @@ def test_float32_on_a_device_that_has_faster_types(on_device, monkeypatch, is_fa
 
 
 def test_a_trial_counts_padding_without_a_wait(on_device, monkeypatch):
-    monkeypatch.setattr(padding, "may_read_values", lambda: True)
+    monkeypatch.setattr(padding_counter, "may_read_values", lambda: True)
     model = nn.Sequential(nn.Embedding(9, 3, device=DEVICE), Layer())
     ids = torch.tensor([[1, 2, 0, 0, 0, 0, 0, 0]] * 4).to(DEVICE, non_blocking=True)
     report = on_device(lambda: train(model, ids, after=lambda _: sleep(6)))
     assert (report["train"]["padding"], finding(report, "padding")["severity"]) == (0.75, "severe")
+
+
+def test_the_page_says_what_the_host_did_while_the_device_was_idle(on_device):
+    def prepare(loss):
+        sampled_as(6), loss.item()
+        sleep(4)  # the host's work
+
+    on_device(lambda: train(Layer(), ones(4, 3), after=prepare), waits=12)
+    with headless() as browser, opened(browser, url_of(sw.load())) as page:
+        assert "Simulated device" in page.inner_text("#facts")
+        phase, line = (row.split("\t") for row in page.locator("#idle tr").all_inner_texts()[1:3])
+        assert phase[0] == "other" and phase[2] in ("38%", "39%", "40%")
+        assert line[0].startswith(line_of("the host's work", __file__))

@@ -6,7 +6,7 @@ from pytest import approx
 import stepwatch as sw
 from stepwatch._analysis.live.live_run import LiveRun
 from stepwatch._recorder import session
-from stepwatch._views import live, watch
+from stepwatch._views import live, watch_screen
 from stepwatch._views.plain_data import plain_data
 
 
@@ -99,7 +99,7 @@ def test_with_accumulation_the_live_line_gives_the_time_for_an_update(follow, cl
 
     (now,) = follow(job)
     assert "  4.00 s/update  2.00 steps/s  " in live.line(now)
-    assert "rate      4.00 s/update, 2.00 steps/s" in map(str, watch.render(now, True))
+    assert "rate      4.00 s/update, 2.00 steps/s" in map(str, watch_screen.render(now, True))
 
 
 def test_a_job_that_outruns_its_plan_has_no_eta(follow, steps):

@@ -5,7 +5,7 @@ from pytest import approx
 from support import ROOT, verdict
 
 import stepwatch as sw
-from stepwatch._analysis.whatif import loader
+from stepwatch._analysis.whatif import loader_model
 
 
 @pytest.fixture
@@ -141,9 +141,11 @@ def test_a_pause_dilutes_no_share(loop):
 @pytest.mark.parametrize("is_hand_over", [False, True])
 def test_a_slow_hand_over_is_not_blamed_on_the_workers_lines(monkeypatch, is_hand_over):
     """A stored run with real workers, as if handing a batch over had taken 100 ms or 1 ms."""
-    measured, seconds = loader.in_workers, 0.1 if is_hand_over else 0.001
+    measured, seconds = loader_model.in_workers, 0.1 if is_hand_over else 0.001
     monkeypatch.setattr(
-        loader, "in_workers", lambda *run: dataclasses.replace(measured(*run), hand_over_s=seconds)
+        loader_model,
+        "in_workers",
+        lambda *run: dataclasses.replace(measured(*run), hand_over_s=seconds),
     )
     found = sw.load(ROOT / "tests" / "samples" / "format-1").to_dict()["findings"][0]
     assert found["kind"] == "input-bound"

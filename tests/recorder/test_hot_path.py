@@ -305,15 +305,15 @@ def test_c_and_python_write_the_same_bytes(actions):
 def test_a_guest_records_on_the_track_that_is_lent_or_on_none(hot):
     core = make_core(hot)
     core.track()
-    core.lent_bits, core.is_guest = 4, lambda: True
+    core.shared_bits, core.is_helper = 4, lambda: True
     lent, inner, blocked = hot.Span(core, 1, 4, 0), hot.Span(core, 2, 0, 0), hot.Span(core, 3, 0, 4)
 
-    def guest():
+    def helper():
         with inner, blocked:
             pass
 
     def visit():
-        (thread := threading.Thread(target=guest)).start()
+        (thread := threading.Thread(target=helper)).start()
         thread.join()
 
     visit()
@@ -365,7 +365,7 @@ def test_a_memo_that_counts_down_asks_again_when_the_count_is_out():
     assert asked == [0, 4, 8]
 
 
-def routine_probe(hot, core, function, asked, **callbacks):
+def replayer_probe(hot, core, function, asked, **callbacks):
     """Its advice opens a span with the first argument, and marks 7 after it."""
     span = hot.Span(core, 1, 1, 0)
 
@@ -380,16 +380,16 @@ def routine_probe(hot, core, function, asked, **callbacks):
         core.mark(7)
 
     probe = hot.Probe(core, function)
-    hot.advise(probe, hot.Routine(core, advice))
+    hot.advise(probe, hot.Replayer(core, advice))
     core.mark()  # nothing is learnt on a thread that has yet to record
     return probe
 
 
 @given(st.lists(st.sampled_from([8, 8, 8, 3, 0, "nested"]), max_size=40))
-def test_a_routine_records_what_its_advice_would(sizes):
+def test_a_replayer_records_what_its_advice_would(sizes):
     def record(hot):
         core = make_core(hot)
-        probe = routine_probe(hot, core, lambda size: 1 / next(divisors), [])
+        probe = replayer_probe(hot, core, lambda size: 1 / next(divisors), [])
         for size in sizes:
             divisors = iter([size != 0])
             outer = hot.Span(core, 2, 0, 0) if size == "nested" else contextlib.nullcontext()
@@ -400,9 +400,9 @@ def test_a_routine_records_what_its_advice_would(sizes):
     assert record(_hot) == record(pure_python)
 
 
-def test_a_routine_asks_for_each_new_kind_of_call_and_now_and_then():
+def test_a_replayer_asks_for_each_new_kind_of_call_and_now_and_then():
     core, asked = make_core(_hot), []
-    probe = routine_probe(_hot, core, abs, asked)
+    probe = replayer_probe(_hot, core, abs, asked)
     for size in [8, 8, 8, 3] * 10:
         assert probe(size) == size
     assert asked == [8, 3]
@@ -412,21 +412,21 @@ def test_a_routine_asks_for_each_new_kind_of_call_and_now_and_then():
     assert asked == [8, 3, 8, 8, 8]
 
 
-def test_a_routine_that_counts_down_asks_again_when_the_count_is_out():
+def test_a_replayer_that_counts_down_asks_again_when_the_count_is_out():
     core, asked = make_core(_hot), []
-    probe = routine_probe(_hot, core, abs, asked, counts_down=True)
+    probe = replayer_probe(_hot, core, abs, asked, counts_down=True)
     core.countdown = 3
     for _ in range(5):
         probe(8)
     assert (len(asked), core.countdown) == (2, 0)
 
 
-def test_a_routines_callbacks_see_the_result_and_a_failure_and_cannot_fail_the_call():
+def test_a_replayers_callbacks_see_the_result_and_a_failure_and_cannot_fail_the_call():
     core, told, faults = make_core(_hot), [], []
     core.on_fault = faults.append
     callbacks = {"end": lambda result: told.append(1 / result), "fail": lambda: told.append("!")}
     results = iter([1, 4, 0])
-    probe = routine_probe(_hot, core, lambda _: next(results), [], **callbacks)
+    probe = replayer_probe(_hot, core, lambda _: next(results), [], **callbacks)
     assert [probe(8) for _ in range(3)] == [1, 4, 0]
     with pytest.raises(StopIteration):
         probe(8)
@@ -434,9 +434,9 @@ def test_a_routines_callbacks_see_the_result_and_a_failure_and_cannot_fail_the_c
     assert rows(core, "op").count((7,)) == 3
 
 
-def test_a_routine_in_a_cycle_is_collected():
+def test_a_replayer_in_a_cycle_is_collected():
     core, owner = make_core(_hot), Tensor()
-    owner.probe = routine_probe(_hot, core, abs, [], fail=owner.__repr__)
+    owner.probe = replayer_probe(_hot, core, abs, [], fail=owner.__repr__)
     owner.probe(8)
     alive = weakref.ref(owner)
     del owner

@@ -10,7 +10,7 @@ import pytest
 from support import counts
 
 import stepwatch as sw
-from stepwatch._recorder.sizes import batch_size
+from stepwatch._recorder.batch_sizes import batch_size
 
 
 class Resettable:

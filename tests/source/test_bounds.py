@@ -62,10 +62,10 @@ def run(clock, monkeypatch):
         notes.clear()
         with sw.record(quiet=True, attach=True):
             runpy.run_path(str(path), given, "__main__")
-        run_state.part(bounds.Ticks).catch_up()
+        run_state.part(bounds.LoopSteps).catch_up()
         by_tick, ticks = (
             {note.done or 1: note for note in notes},
-            run_state.part(bounds.Ticks).done,
+            run_state.part(bounds.LoopSteps).done,
         )
         standing = map(by_tick.get, range(1, ticks + 1))
         return list(itertools.accumulate(standing, lambda old, new: new or old)), ticks
@@ -949,14 +949,14 @@ def test_loops_around_the_run_are_not_part_of_it(run):
     for _ in range(2):
         with sw.record(quiet=True):
             for _ in sw.steps([1, 2, 3]):
-                assert run_state.part(bounds.Ticks)._length._noted.total == 3
+                assert run_state.part(bounds.LoopSteps)._length._noted.total == 3
 
 
 def test_a_loop_around_the_run_needs_no_source():
     def job():
         with sw.record(quiet=True):
             for _ in sw.steps([1, 2, 3]):
-                assert run_state.part(bounds.Ticks)._length._noted.total == 3
+                assert run_state.part(bounds.LoopSteps)._length._noted.total == 3
 
     exec("for _ in range(2): job()", {"job": job})
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import stepwatch as sw
-from stepwatch._analysis.comparisons.results import TriedChange
+from stepwatch._analysis.comparisons.compared import TriedChange
 from stepwatch._analysis.comparisons.whole_job import Length, length_of, project
 from stepwatch._recorder import session
 from stepwatch._runfile import notes
@@ -16,7 +16,7 @@ from stepwatch._trial.evidence import Evidence
 from stepwatch._tune.search import Search, steps_for
 from stepwatch._tune.trials import Trial, TrialError
 from stepwatch._tune.tuning import Tuning, result_of
-from stepwatch._views.tune import _by_trial
+from stepwatch._views.tuning_sheet import _by_trial
 
 START_S = 4.0
 
@@ -155,7 +155,8 @@ def test_a_healthy_job_gets_nothing_once_the_numerical_changes_have_been_tried(c
     job = Planted(clock, {"threads": 2})
     found = job.search()
     assert (found.changes, found.speedup) == ([], 1.0)
-    assert [changes for changes, _ in job.calls] == []
+    tried = [name for changes, _ in job.calls for name in changes]
+    assert tried == ["autocast"]
     assert "Nothing found" in str(Tuning(found))
 
 

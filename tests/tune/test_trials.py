@@ -10,7 +10,7 @@ import psutil
 import pytest
 from support import STEPWATCH, latest, line_of, script, stepwatch, wait_for
 
-from stepwatch._analysis.report import changes_of
+from stepwatch._analysis.figures import changes_of
 from stepwatch._runfile.notes import Settings
 from stepwatch._trial import protection
 from stepwatch._tune.effects import Effect, Repeatable, effect_of

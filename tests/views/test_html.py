@@ -1,26 +1,23 @@
 """The pages, in a real browser and a real notebook."""
 
-import http.client
+import itertools
 import json
-import os
 import re
-import signal
-import subprocess
-import sys
+from collections import OrderedDict
 from pathlib import Path
 
 import nbclient
 import nbformat
 import numpy as np
-import psutil
 import pytest
-from browser import FIREFOX, headless, opened
+import torch
+from browser import headless, opened
+from pages import PHONE, axis, drag, is_in_view, place, tooltip, traces, train, url_of
 from pytest import approx
 from simulated_ranks import record_ranks
-from support import ROOT, STEPWATCH, python, script, stepwatch, wait_for
+from support import ROOT, python, script, sleep, stepwatch, wait_for
 
 import stepwatch as sw
-from stepwatch._runfile import folders
 from stepwatch._views.html.colours import colours_of
 from stepwatch._views.html.thinning import extremes
 
@@ -31,51 +28,14 @@ def browser():
         yield started
 
 
-def url_of(result):
-    result.to_html("page.html")
-    return Path("page.html").resolve().as_uri()
+class Sleeps(torch.nn.Linear):
+    def __init__(self, seconds):
+        super().__init__(1, 1)
+        self.seconds = seconds
 
-
-def train(clock, name="job", epochs=3, steps=40, phase="upload", spike_at=None):
-    with sw.record(name, quiet=True) as run:
-        for _ in sw.epochs(epochs):
-            for step, _ in enumerate(sw.steps(clock.loader(steps, 0.02))):
-                clock.spend("forward", 5 if step == spike_at else 0.03)
-                clock.spend(phase, 0.005)
-                sw.log(**{phase: 1 / (step + 1)})
-            clock.spend("validation", 0.1)
-            clock.spend("checkpoint", 0.05)
-    return run.report()
-
-
-def traces(page, chart):
-    drawn = page.evaluate("id => document.getElementById(id).data", chart)
-    return {trace.get("name"): trace for trace in drawn}
-
-
-def axis(page, chart, name="xaxis"):
-    return page.evaluate(f"id => document.getElementById(id).layout.{name}.range", chart)
-
-
-def place(page, chart, across=0.5, down=0.5):
-    page.locator(f"#{chart}").evaluate("chart => chart.scrollIntoView({block: 'center'})")
-    box = page.locator(f"#{chart} .nsewdrag").first.bounding_box()
-    return box["x"] + across * box["width"], box["y"] + down * box["height"]
-
-
-def tooltip(page, chart, x, down=0.5):
-    low, high = axis(page, chart)
-    page.mouse.move(*place(page, chart, (x - low) / (high - low), down))
-    return page.inner_text("#tooltip").splitlines() if page.is_visible("#tooltip") else None
-
-
-def drag(page, chart, start, end, meanwhile=lambda: None):
-    page.mouse.move(*place(page, chart, start))
-    page.mouse.down()
-    page.mouse.move(*place(page, chart, (start + end) / 2))
-    meanwhile()
-    page.mouse.move(*place(page, chart, end))
-    page.mouse.up()
+    def forward(self, inputs):
+        sleep(self.seconds)
+        return super().forward(inputs)
 
 
 def test_the_page_its_tooltips_and_its_zoom(clock, browser):
@@ -98,13 +58,11 @@ def test_the_page_its_tooltips_and_its_zoom(clock, browser):
         assert tooltip(page, "steps", 63)[0] == "step 63: 55.0 ms"  # the middle of a wide bar
         page.click("button.whole:visible")
         assert axis(page, "steps") == [0.5, 120.5]
-        if not FIREFOX:
-            drag(page, "steps", 0.5, 0.55)
-            page.mouse.dblclick(*place(page, "steps"))
-            assert axis(page, "steps") == [0.5, 120.5]
+        drag(page, "steps", 0.5, 0.55)
+        page.mouse.dblclick(*place(page, "steps"))
+        assert axis(page, "steps") == [0.5, 120.5]
 
 
-@pytest.mark.skipif(bool(FIREFOX), reason="its driver emulates no phone")
 def test_a_dark_phone_scrolls_and_names_stay_text(clock, browser, hostile):
     url, phone = url_of(train(clock, hostile, phase=hostile)), {"width": 360, "height": 700}
     with opened(browser, url, viewport=phone, color_scheme="dark", has_touch=True) as page:
@@ -235,129 +193,92 @@ def test_results_have_pages_too(clock, browser):
     assert (done.returncode, done.stderr) == (2, "stepwatch: new is a folder: give a file's name\n")
 
 
-STEERED = """
-    import os, time, stepwatch as sw
-    with sw.record("live", quiet=True, hang_after=1):
-        while not os.path.exists("go"):
-            time.sleep(0.02)
-        for step in sw.steps(range(99_999)):
-            with sw.phase("forward"):
-                time.sleep(0.02 + step % 5 * 0.001)
-            with sw.phase("upload"):
-                while os.path.exists("hang"):
-                    time.sleep(0.02)
-            sw.log(loss=1 / (step + 1))
-            if os.path.exists("stop"):
-                break
-    """
+def test_each_checkpoints_marker_gives_its_own_step(clock, browser):
+    with opened(browser, url_of(train(clock, epochs=10, steps=50))) as page:
+        domain = page.evaluate("document.getElementById('steps').layout.yaxis.domain")[1]
+        for step in range(50, 500, 50):
+            lines = tooltip(page, "steps", step + 0.7, down=-0.02 / domain)
+            assert lines[0].startswith(f"step {step}:") and "checkpoint 50.0 ms" in lines
 
 
-@pytest.fixture
-def served():
-    """A job that files steer, and the address of its page."""
-    processes = [subprocess.Popen([sys.executable, script(STEERED)])]
-    try:
-        wait_for(
-            lambda: (
-                folders.all_runs() and folders.meta_of(folders.files_of(folders.resolve(None))[0])
-            )
-        )
-        web = [*STEPWATCH, "watch", "--web"]
-        processes.append(subprocess.Popen(web, stdout=subprocess.PIPE, text=True))
-        yield *processes, processes[1].stdout.readline().split()[0]
-    finally:
-        for process in processes:
-            process.kill()
-            process.communicate()
+def test_the_loss_has_a_chart_and_the_metrics_without_one_are_named(clock, browser):
+    with sw.record(quiet=True) as run:
+        for _ in sw.steps(range(20)):
+            clock.spend("forward", 0.01)
+            sw.log(**{f"m{number}": number for number in range(14)}, loss=1)
+    with opened(browser, url_of(run.report())) as page:
+        assert page.locator("#metric-loss").count() == 1
+        assert page.inner_text("#uncharted").endswith(": m11, m12, m13.")
 
 
-def test_the_served_page_keeps_what_the_reader_chose(browser, served):
-    _, server, url = served
-    with opened(browser, url) as page:
+def test_a_phone_shows_the_source_whole_names_and_separate_ticks(attached, browser):
+    def job():
+        names = {"a_rather_long_name_for_an_encoder": Sleeps(0.03), "head": Sleeps(0.01)}
+        model = torch.nn.Sequential(OrderedDict(names))
+        for step in range(60):
+            sleep(0.05 * 1.1**step)
+            model(torch.ones(2, 1)).sum().backward()
 
-        def await_update():
-            drawn = page.get_attribute("body", "data-drawn")
-            page.wait_for_selector(f"body:not([data-drawn='{drawn}'])")
-
-        assert page.title() == "starting: live"
-        assert "mark its loop" not in page.inner_text("main")
-        Path("go").touch()
-        page.wait_for_selector("#memory .nsewdrag", state="attached")
-        wait_for(lambda: page.locator("#steps .nsewdrag").count() and axis(page, "steps")[1] > 20)
-        charts = ("steps", "histogram", "metric-loss", "memory")
-        drag(page, "steps", 0.3, 0.6, meanwhile=await_update)
-        for chart in charts[1:]:
-            drag(page, chart, 0.3, 0.6)
-        assert page.locator("button.whole:visible").count() == 4
-        page.locator("#step-time button[value=upload]").first.click()
-        page.locator("#facts dd").first.select_text()
-
-        def chosen():
-            return {
-                "zooms": [axis(page, chart) for chart in charts],
-                "is_hidden": "upload" not in traces(page, "steps"),
-                "selected": page.evaluate("getSelection().toString()"),
-                "tooltip": page.is_visible("#tooltip") and page.inner_text("#tooltip").split()[1],
-            }
-
-        tooltip(page, "steps", round(np.mean(axis(page, "steps"))))
-        before = chosen()
-        await_update()
-        assert chosen() == before and all(before.values())
-        Path("stop").touch()
-        wait_for(lambda: page.title() == "finished: live")
-        page.evaluate("getSelection().empty()")
-        steps = sw.load().to_dict()["train"]["steps"]
-        page.wait_for_selector(f"#facts >> text={steps:,} steps")
-
-    (address,) = {one.laddr for one in psutil.Process(server.pid).net_connections()}
-
-    def status(path, **headers):
-        connection = http.client.HTTPConnection(*address)
-        connection.request("GET", path, headers=headers)
-        return connection.getresponse().status
-
-    assert address.ip == "127.0.0.1"
-    token = "?" + url.partition("?")[2]
-    assert [status(path + token) for path in ("/", "/job.py", "/../job.py")] == [200, 404, 404]
-    assert status("/" + token, Host="example.com") == 403
-    without_it = ("/", "/update", "/?token=", "/?token=%C3%A9", "/" + token[:-1])
-    assert {status(path) for path in without_it} == {403}
+    attached(job)
+    with opened(browser, url_of(sw.load()), viewport=PHONE) as page:
+        assert page.locator("#source code").first.bounding_box()["x"] < PHONE["width"] / 3
+        name, short = (page.locator("#layers tr").nth(n).bounding_box() for n in (1, 2))
+        assert "encoder" in page.locator("#layers tr").nth(1).inner_text()
+        assert name["height"] < 2.2 * short["height"]  # its class may take a second line
+        ticks = [one.bounding_box() for one in page.locator("#histogram .xtick").all()]
+        assert len(ticks) > 1
+        assert all(a["x"] + a["width"] < b["x"] for a, b in itertools.pairwise(ticks))
+        places = [one.split()[0] for one in page.locator("#lines td[title]").all_inner_texts()]
+        assert len(places) == len(set(places)) > 0
 
 
-def test_the_served_page_shows_a_time_left_only_while_it_holds(browser, served):
-    job, server, url = served
-    Path("go").touch()
-    with opened(browser, url, expected="ERR_INTERNET_DISCONNECTED") as page:
+def test_a_phone_shows_what_changed_between_two_folders(clock, browser):
+    for folder, seconds in ("main", 0.05), ("branch", 0.02):
+        with sw.record("train", out=folder, quiet=True):
+            for _ in sw.steps(range(50)):
+                clock.spend("forward", seconds)
+    url = url_of(sw.compare("main", "branch"))
+    with opened(browser, url, has_charts=False, viewport=PHONE) as page:
+        assert "B (branch) is 2.5 times faster than A (main)" in page.inner_text(".verdict")
+        assert is_in_view(page.locator("td", has_text="-30.0 ms").first)
 
-        def await_state(title, has_time_left):
-            def holds():
-                shows_it = bool(re.search(r"\d left", page.inner_text("main")))
-                return re.match(title, page.title()) and shows_it == has_time_left
 
-            wait_for(holds)
+def test_a_crowd_of_markers_is_thinned_out_and_commands_are_code(clock, browser):
+    with sw.record(quiet=True) as run:
+        for step in sw.steps(range(200_000)):
+            clock.sleep(0.02 if step % 200 == 199 else 0.001)
+    with opened(browser, url_of(run.report())) as page:
+        assert 5 < len(traces(page, "steps")["off the scale"]["x"]) < 40
+        assert "`" not in page.inner_text("main")
+        assert page.locator("#findings code").count() > 0
 
-        def set_offline(is_offline):
-            if FIREFOX:  # as a tunnel that takes requests and never answers
-                server.send_signal(signal.SIGSTOP if is_offline else signal.SIGCONT)
-            else:
-                page.context.set_offline(is_offline)
 
-        await_state(r"[\d:]+ left", True)
-        set_offline(True)
-        await_state("offline: live", False)
-        assert "Still trying" in page.inner_text("#notice")
-        set_offline(False)
-        await_state(r"[\d:]+ left", True)
-        assert page.is_hidden("#notice")
-        Path("hang").touch()
-        await_state("hang: live", False)
-        assert "in upload" in page.inner_text(".finding.severe")
-        os.rename("stepwatch-runs", "removed")
-        job.kill()
-        await_state("lost: live", False)
-        assert "was removed" in page.inner_text("#notice")
-        assert "stepwatch: lost" in page.inner_text("main")
+def test_the_rollout_stands_out_on_a_dark_page(clock, browser):
+    with opened(browser, url_of(train(clock, phase="rollout")), color_scheme="dark") as page:
+        bar = page.locator("#phases tr", has_text="rollout").locator(".bar span")
+        lights = [
+            luminance(one.evaluate("one => getComputedStyle(one).backgroundColor"))
+            for one in (bar, page.locator("body"))
+        ]
+    assert (lights[0] + 0.05) / (lights[1] + 0.05) > 3  # what WCAG asks of a graphic
+
+
+def luminance(colour):
+    red, green, blue = ((int(part) / 255) ** 2.2 for part in re.findall(r"\d+", colour))
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
+def test_the_page_of_explain(browser):
+    slow_models = ROOT / "tests" / "explain" / "scripts" / "slow_models.py"
+    assert stepwatch("explain", "--html=page.html", slow_models, "time_steps").returncode == 0
+    url = Path("page.html").resolve().as_uri()
+    with opened(browser, url, has_charts=False, viewport=PHONE) as page:
+        assert "is indexed" in page.inner_text(".verdict")
+        cells = page.locator("#source tr", has_text="cause: time_steps").locator("td")
+        assert all(re.fullmatch(r"[\d.]+ [mu]?s", one) for one in cells.all_inner_texts()[:2])
+        assert "select" in page.locator("#operators tr").nth(1).inner_text()
+        assert page.locator("#memory polygon").bounding_box()["height"] == approx(200, abs=1)
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
 def test_a_notebook_shows_reports_and_comparisons(clock):

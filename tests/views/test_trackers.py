@@ -8,7 +8,7 @@ from support import script, stepwatch
 
 import stepwatch as sw
 from stepwatch._views.exports.dispatch import to_tracker
-from stepwatch._views.exports.trackers import TrackerServer
+from stepwatch._views.exports.tracker import TrackerServer
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
 from stepwatch._passive import attribute
 from stepwatch._recorder.hot import ON, core
-from stepwatch._recorder.pure_python import Advice
+from stepwatch._recorder.hot_types import Advice
 from stepwatch._runfile import ops
 
 _widths: dict[int, int] = {}  # by the `id` of a vector of environments

@@ -23,7 +23,7 @@ class _Totals:
         self.unchecked_rows = self.length = 0  # of the latest batch
         self._noted = Generation(positions=0, checked=0, ended=0)
         if session.current is not None:
-            session.current.flusher.legends.append(self._notes)
+            session.current.flusher.name_notes.append(self._notes)
 
     def check(self, rows: int, real_tokens: int) -> None:
         """Takes in how many tokens some of the latest rows had before they ended."""

@@ -8,7 +8,7 @@ from stepwatch._adapters import spans, trainer
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
 from stepwatch._passive import attribute, length_of
-from stepwatch._recorder.sizes import batch_size
+from stepwatch._recorder.batch_sizes import batch_size
 from stepwatch._runfile import phases
 
 _RARE_EVENTS = ("on_epoch_begin", "on_epoch_end", "on_log", "on_train_end")

@@ -12,9 +12,9 @@ from stepwatch._adapters import spans
 from stepwatch._adapters.stand_ins import Advised, stand_in
 from stepwatch._passive import note_length
 from stepwatch._recorder import loaders
-from stepwatch._recorder.hot import CallFailed, Shortcut
-from stepwatch._recorder.pure_python import FETCHING, Advice
-from stepwatch._recorder.sizes import batch_size
+from stepwatch._recorder.batch_sizes import batch_size
+from stepwatch._recorder.hot import CallFailed, FastPath
+from stepwatch._recorder.hot_types import FETCHING, Advice
 from stepwatch._runfile import ops
 
 _pass_numbers = itertools.count(1)
@@ -95,12 +95,12 @@ def _fetching(iterator: Any) -> Advised:
         span.leave(ops.BATCH, state.number, batch_size(batch) if size is None else size)
 
 
-def with_shortcut(advice: Advice) -> Shortcut:
+def with_fast_path(advice: Advice) -> FastPath:
     """C does the work of `fetching` for each iterator whose pass is open."""
-    return Shortcut(FETCHING, advice, _passes, spans.DATA, batch_size)
+    return FastPath(FETCHING, advice, _passes, spans.DATA, batch_size)
 
 
-fetching = with_shortcut(_fetching)
+fetching = with_fast_path(_fetching)
 
 
 class _TimedIterator:

@@ -15,7 +15,7 @@ from stepwatch._adapters.stand_ins import Advised, caller
 from stepwatch._devices import arrays
 from stepwatch._recorder import bounds, identities
 from stepwatch._recorder.hot import CallFailed
-from stepwatch._recorder.pure_python import Advice
+from stepwatch._recorder.hot_types import Advice
 from stepwatch._runfile import ops, phases
 
 

@@ -10,7 +10,7 @@ from stepwatch._adapters.stand_ins import stand_in
 from stepwatch._hints import Any
 from stepwatch._recorder import faults, session
 from stepwatch._recorder.hot import Probe, Span
-from stepwatch._recorder.pure_python import Advice
+from stepwatch._recorder.hot_types import Advice
 from stepwatch._runfile import notes
 
 _INHERITED = object()

@@ -16,7 +16,7 @@ from stepwatch._hints import Any
 from stepwatch._recorder import hot
 from stepwatch._recorder.frames import PACKAGE_FOLDER
 from stepwatch._recorder.hot import Probe, Span, core
-from stepwatch._recorder.pure_python import Advice, Describer
+from stepwatch._recorder.hot_types import Advice, Describer
 from stepwatch._runfile import ops
 
 Function = Callable[..., Any]

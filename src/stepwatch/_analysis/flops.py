@@ -60,7 +60,7 @@ def flops_of(training: Training) -> Flops:
             # Each precision's share counts against its own peak.
             least_s = sum(n / peaks.get(kind, peaks[precision]) for kind, n in by_precision.items())
             peak = total / least_s
-            if per_s <= peak:  # else it is no peak: a busy machine may have spoilt the measurement
+            if per_s <= peak:  # else it is no peak: a busy machine may have spoiled the measurement
                 return Flops(total, per_s, peak, source, per_s / peak, precision)
     return Flops(total, per_s, precision=precision or None)
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
-from stepwatch._analysis import device_time, divergence, lines, usage
+from stepwatch._analysis import device_time, divergence, lines, machine_use
 from stepwatch._analysis.live.progress import progress_of
 from stepwatch._analysis.process import Process, ReadProcess, read_every_step, read_process
 from stepwatch._analysis.ranks import culprit
@@ -17,7 +17,7 @@ from stepwatch._analysis.ranks.rank import Rank, summed
 from stepwatch._analysis.ranks.waits import Straggler, Waits
 from stepwatch._analysis.results import JobError, Progress, Work
 from stepwatch._analysis.training import Training, trainings_of
-from stepwatch._analysis.whatif import loader
+from stepwatch._analysis.whatif import loader_model
 from stepwatch._analysis.whatif.replay import Replay
 from stepwatch._runfile import notes, phases
 from stepwatch._runfile.columns import Flags, Floats
@@ -166,7 +166,7 @@ class Job:
 
     @cached_property
     def progress(self) -> Progress:
-        progress = progress_of(self._training, self.status)
+        progress = progress_of(self._training, self.status, self.attempt.launchers)
         ranks = [rank.state for _, rank in sorted(self.attempt.ranks.items()) if rank.state]
         is_troubled = len(ranks) > 1 and self.status != "finished"
         return culprit.with_culprit(progress, ranks) if is_troubled else progress
@@ -230,7 +230,7 @@ class Job:
 
     @cached_property
     def training_workers(self) -> list[Process]:
-        return loader.training_workers(self.training, self.workers) if self.has_steps else []
+        return loader_model.training_workers(self.training, self.workers) if self.has_steps else []
 
     @cached_property
     def replay(self) -> Replay:
@@ -239,7 +239,7 @@ class Job:
 
     @cached_property
     def contention_s(self) -> Floats:
-        return usage.contention_s(self.training, self.workers)
+        return machine_use.contention_s(self.training, self.workers)
 
     @cached_property
     def unfollowed_s(self) -> Floats:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import layer_names_of
+from stepwatch._analysis.events.lookups import layer_names_of
 from stepwatch._analysis.results import LayerRow
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import Frame, SampledStack, sampled_stack
+from stepwatch._analysis.events.lookups import Frame, SampledStack, sampled_stack
 from stepwatch._analysis.events.positions import covered
 from stepwatch._analysis.loop.rules import TRAINER
 from stepwatch._analysis.process import Process
@@ -145,6 +145,11 @@ def _independent(sources: list[Samples]) -> float:
 def busiest(sources: list[Samples]) -> list[Line]:
     """Returns the lines that have enough samples, largest first. Their shares don't overlap."""
     return [line for line in _all_lines(sources) if line.share.is_evident]
+
+
+def most_seen(sources: list[Samples]) -> Line | None:
+    """Returns the user's line with the most samples, however few. Its share may be far off."""
+    return next((line for line in _all_lines(sources) if line.frame.is_users), None)
 
 
 def hot_spots(sources: list[Samples]) -> list[Line]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from stepwatch._analysis.events import backdated
 from stepwatch._analysis.events.backdated import BatchesMade, Counter, Readings
-from stepwatch._analysis.events.notes import JobPlan, names_of, plan_of
+from stepwatch._analysis.events.lookups import JobPlan, names_of, plan_of
 from stepwatch._analysis.events.positions import distinct
 from stepwatch._analysis.table.epochs import Series, series_of
 from stepwatch._analysis.table.step_table import StepTable

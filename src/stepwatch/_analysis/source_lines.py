@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stepwatch._analysis import lines
-from stepwatch._analysis.events.notes import Frame
+from stepwatch._analysis.events.lookups import Frame
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases, secrets

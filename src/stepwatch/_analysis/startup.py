@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from stepwatch._analysis import lines
-from stepwatch._analysis.events.notes import SampledStack
+from stepwatch._analysis.events.lookups import SampledStack
 from stepwatch._analysis.results import StartupRow
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases

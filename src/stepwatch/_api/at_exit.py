@@ -54,7 +54,7 @@ class ExitReport:
 
     def _catch_up(self, paths: list[str]) -> None:
         if self._readers is None and _bytes_of(paths) > _READ_AHEAD_FROM_BYTES:
-            import stepwatch._findings.report
+            import stepwatch._findings.job_report
             import stepwatch._views.terminal  # noqa: F401
             from stepwatch._analysis.process import Readers
 

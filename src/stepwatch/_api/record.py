@@ -13,7 +13,7 @@ from stepwatch._api.at_exit import ExitReport
 from stepwatch._api.report import Report, load, report_of_nothing
 from stepwatch._launch import attach as attaching
 from stepwatch._monitor import monitor_of
-from stepwatch._recorder import bounds, checks, faults, session
+from stepwatch._recorder import arguments, bounds, faults, session
 from stepwatch._recorder.hot import OFF, core
 from stepwatch._recorder.session import RUN_CONFIG, Session
 from stepwatch._runfile import folders
@@ -170,7 +170,7 @@ def check_options(name: object, **options: object) -> None:
     if after is not None and not (isinstance(after, (int, float)) and 0 < after < math.inf):
         raise ValueError(f"hang_after must be a positive number of seconds, not {after!r}")
     for key, least in (("epochs", 1), ("steps", 1), ("warmup", 0), ("data_parallel", 1)):
-        checks.optional_count(key, options.get(key), least)
+        arguments.optional_count(key, options.get(key), least)
 
 
 def keep_implicit_run() -> None:

@@ -14,7 +14,7 @@ from stepwatch._runfile.format import RunFileError
 
 if TYPE_CHECKING:
     from stepwatch._analysis.process import ReadProcess
-    from stepwatch._api.whatif import WhatIf
+    from stepwatch._api.predict import WhatIf
     from stepwatch._runfile.reader import RunFiles
 
 _SHORTEST_REST_S, _IDLE_FACTOR = 1.0, 10
@@ -26,7 +26,7 @@ class Report:
     @shielded()
     def __init__(self, files: RunFiles, read: ReadProcess | None = None) -> None:
         from stepwatch._analysis.job import Job
-        from stepwatch._findings.report import report_of
+        from stepwatch._findings.job_report import report_of
 
         self._job = Job(files, read) if read else Job(files)
         self._data = report_of(self._job, faults.report)
@@ -47,7 +47,7 @@ class Report:
         without_straggler: bool = False,
     ) -> WhatIf:
         """Predicts the loop after a change. See docs/whatif.md."""
-        from stepwatch._api.whatif import WhatIf
+        from stepwatch._api.predict import WhatIf
 
         return WhatIf(self._job.with_every_step(), workers, faster, without_straggler)
 
@@ -61,8 +61,8 @@ class Report:
     @shielded()
     def to_pandas(self) -> Any:
         """A data frame with one row a step. See docs/exports.md."""
+        from stepwatch._views.exports.data_frames import to_pandas
         from stepwatch._views.exports.dispatch import require_steps
-        from stepwatch._views.exports.tables import to_pandas
 
         require_steps(self._job)
         return to_pandas(self._job.with_every_step())

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from stepwatch._api.result import Result
 from stepwatch._bench.stream import is_source
-from stepwatch._recorder import checks, sizes
+from stepwatch._recorder import arguments, batch_sizes
 
 if TYPE_CHECKING:
-    from stepwatch._analysis.comparisons.results import Ranking  # noqa: F401
+    from stepwatch._analysis.comparisons.compared import Ranking  # noqa: F401
 
 
 class Bench(Result["Ranking"]):
     """The feeds, fastest first."""
 
-    _view = "bench"
+    _view = "bench_sheet"
 
 
 def bench(
@@ -41,8 +41,8 @@ def bench(
     if step is not None and not callable(step):
         raise TypeError(f"bench()'s step must be a function, not {type(step).__name__}")
     if size is not None and not callable(size):
-        checks.count("size", size, 1)
-    size_of = size if callable(size) else sizes.batch_size if size is None else lambda _: size
+        arguments.count("size", size, 1)
+    size_of = size if callable(size) else batch_sizes.batch_size if size is None else lambda _: size
     timers = []
     for name, feed in _named(feeds).items():
         has_step = isinstance(feed, tuple) and len(feed) == 2 and callable(feed[1])
@@ -56,7 +56,7 @@ def bench(
             timers.append(FeedTimer(FeedTimings(label, count), variant, own_step, size_of))
     if workers is not None and all(timer.timings.workers is None for timer in timers):
         raise ValueError("workers can only be set for a DataLoader, and no feed is one")
-    return Bench(Benchmark(timers, step, checks.count("batches", batches, 1), not quiet).run())
+    return Bench(Benchmark(timers, step, arguments.count("batches", batches, 1), not quiet).run())
 
 
 def _named(feeds: Any) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _variants(
         return
     if not isinstance(workers, (list, tuple, range)) or not workers:
         raise TypeError(f"workers must be a list such as [0, 2, 4], not {workers!r}")
-    counts = dict.fromkeys(checks.count("workers", count) for count in workers)
+    counts = dict.fromkeys(arguments.count("workers", count) for count in workers)
     try:
         loader = source if is_source(source) else source()
     except Exception:  # the benchmark calls it again, and reports the error

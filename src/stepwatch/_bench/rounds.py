@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 import psutil
 
+from stepwatch._analysis.comparisons.compared import Ranking
 from stepwatch._analysis.comparisons.ranking import FeedTimings, rank
-from stepwatch._analysis.comparisons.results import Ranking
 from stepwatch._api.shield import shielded
 from stepwatch._bench.feed_timer import FeedTimer, Step
 from stepwatch._bench.stream import ExhaustedError

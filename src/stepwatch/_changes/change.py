@@ -11,9 +11,9 @@ from typing import Any
 
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, original_of
-from stepwatch._changes.settings import SETTINGS, Value
+from stepwatch._changes.registry import SETTINGS, Value
 from stepwatch._recorder import faults, session, stacks
-from stepwatch._recorder.pure_python import stack_from
+from stepwatch._recorder.hot_types import stack_from
 from stepwatch._runfile.notes import Change, Changes
 
 _MOST_PLACES = 8

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from stepwatch._api.compare import compare as compare_runs
+from stepwatch._api.compare_runs import compare as compare_runs
 from stepwatch._cli import output
 from stepwatch._recorder import faults
 
@@ -56,7 +56,7 @@ def compare(
         raise click.UsageError("--repeat, --max-steps and --unprotected go with --commands")
     try:
         if commands:
-            from stepwatch._cli.pairs import run_pairs
+            from stepwatch._cli.compare_commands import run_pairs
 
             result = run_pairs(a, b, repeat, max_steps, unit, unprotected)
         else:

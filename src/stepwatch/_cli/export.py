@@ -40,7 +40,7 @@ def export(
     RUN is a folder or a name. PATH defaults to one in the run's folder.
     """
     from stepwatch._views.exports.dispatch import require_steps, to_tracker
-    from stepwatch._views.exports.trackers import TrackerServer
+    from stepwatch._views.exports.tracker import TrackerServer
 
     if follow and to not in TRACKERS:
         raise click.UsageError(f"--follow works with {', '.join(TRACKERS)}")

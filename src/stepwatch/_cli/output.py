@@ -14,7 +14,7 @@ import click
 
 from stepwatch._api.report import Report
 from stepwatch._api.result import Result
-from stepwatch._api.source import Source
+from stepwatch._api.source_report import Source
 from stepwatch._recorder import faults
 
 

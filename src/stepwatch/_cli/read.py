@@ -11,7 +11,7 @@ import click
 
 from stepwatch._api.report import load
 from stepwatch._api.result import Result
-from stepwatch._api.source import Source
+from stepwatch._api.source_report import Source
 from stepwatch._cli import output
 from stepwatch._recorder import faults
 from stepwatch._runfile import folders
@@ -42,19 +42,19 @@ def list_runs(folder: str | None, as_json: bool) -> None:
     FOLDER holds runs, and defaults to the one that they are written to.
     """
     from stepwatch._api.listing import runs_in
-    from stepwatch._views import console, listing, plain_data
+    from stepwatch._views import console, plain_data, run_table
 
     listed = runs_in(folder)
     if as_json:
         print(json.dumps(plain_data.plain_data(listed), indent=2))
     elif listed.runs or listed.unreadable:
-        console.write(listing.render(listed, by_path=bool(folder)), sys.stdout)
+        console.write(run_table.render(listed, by_path=bool(folder)), sys.stdout)
     else:
         print(f"no runs in {folder or folders.home()}")
 
 
 class _History(Result[Any]):
-    _view = "history"
+    _view = "history_sheet"
 
 
 @click.command()

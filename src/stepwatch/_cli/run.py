@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from stepwatch._cli.run_options import BadCallError
 from stepwatch._hints import TYPE_CHECKING, Any, NoReturn
 from stepwatch._launch import child
-from stepwatch._launch.job import run_job
+from stepwatch._launch.recorded_job import run_job
 from stepwatch._recorder import faults, session
 from stepwatch._runfile import cluster
 from stepwatch._runfile.folders import holds_other_files, name_of_script

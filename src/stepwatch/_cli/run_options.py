@@ -29,9 +29,9 @@ def _seconds(text: str) -> float:
 
 
 def _change(text: str) -> dict[str, object]:
-    from stepwatch._changes import settings
+    from stepwatch._changes import registry
 
-    return dict([settings.parse(text)])
+    return dict([registry.parse(text)])
 
 
 # Each has a placeholder unless it is a flag, a reader of its value, and its help.

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from stepwatch._changes.settings import EFFECTS, REORDERED
+from stepwatch._changes.registry import EFFECTS, REORDERED
 from stepwatch._cli import output, trial_options
 from stepwatch._cli.run import command_of
 from stepwatch._launch.child import StartError

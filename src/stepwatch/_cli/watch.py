@@ -43,7 +43,7 @@ def _in_the_terminal(path: str) -> None:
     from rich.live import Live
 
     from stepwatch._views import console
-    from stepwatch._views.watch import render
+    from stepwatch._views.watch_screen import render
 
     states, ascii_only = _follow(path), console.is_ascii_only(sys.stdout)
     terminal = console.console_for(sys.stdout)

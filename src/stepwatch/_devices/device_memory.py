@@ -32,3 +32,11 @@ def record_of_xla() -> None:
         )
         if session.current and session.current.first_time("JAX's memory"):
             session.note(notes.Device(memory=stats.get("bytes_limit")))
+
+
+def record_of_tensorflow() -> None:
+    """For the first GPU, once the job has started the runtime. It doesn't tell the limit."""
+    context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+    if getattr(context, "_initialized", False) and getattr(context, "_num_gpus", 0):
+        stats = context.get_memory_info("GPU:0")  # type: ignore[union-attr]
+        record(stats["peak"], stats["current"], 0)

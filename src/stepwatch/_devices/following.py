@@ -65,6 +65,7 @@ class Following:
                 device_memory.record(peak, *max(device.memory_now() for device in devices))
             else:
                 device_memory.record_of_xla()
+                device_memory.record_of_tensorflow()
             if uses := [use() for use in self._utilisation]:
                 core.put(core.now(), ops.DEVICE_USE, 0, sum(uses) // len(uses))
         except Exception as error:
@@ -90,7 +91,7 @@ def current() -> Following:
 
 def _start_run() -> None:
     if session.current is not None:
-        session.current.flusher.chores.append(current().check)
+        session.current.flusher.periodic_tasks.append(current().check)
         hot.observe(current().look_early)
 
 

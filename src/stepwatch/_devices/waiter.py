@@ -33,7 +33,7 @@ class Waiter:
         self._given = self._taken = 0  # of the unhurried jobs
         self._skipped: list[int] = []  # when they were issued
         self._last_lag = self._short_steps = self._to_skip = 0
-        gil.shorten_turns()
+        gil.shorten_interval()
         start_thread(self._run)
 
     def watch(self, wait: Wait) -> None:
@@ -69,7 +69,7 @@ class Waiter:
     def stop(self) -> None:
         self.catch_up()
         self._jobs.put(None)
-        gil.restore_turns()
+        gil.restore_interval()
 
     def _note_lag(self, wait: Wait, issued: int, track: int, skipped: list[int]) -> None:
         wait()

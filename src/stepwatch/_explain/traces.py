@@ -6,7 +6,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 
-from stepwatch._analysis.trace import tables, trace_file
+from stepwatch._analysis.trace import profile_rows, trace_file
 from stepwatch._analysis.trace.profile import Profile
 from stepwatch._analysis.trace.trace_file import TraceError
 from stepwatch._findings import costly_operators
@@ -29,8 +29,8 @@ def of_profile(
         step_s=profile.step_s,
         profiled_step_s=profile.profiled_s,
         peaks=Peaks(profile.peaks, facts.bytes_per_s, facts.call_s, used or None),
-        lines=tables.lines_of(profile),
-        operators=tables.operators_of(profile)[:_MOST_ROWS],
+        lines=profile_rows.lines_of(profile),
+        operators=profile_rows.operators_of(profile)[:_MOST_ROWS],
         kernels=profile.kernel_rows(),
         findings=costly_operators.findings_of(profile, lines),
     )

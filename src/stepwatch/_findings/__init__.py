@@ -36,7 +36,7 @@ from stepwatch._findings import (
     unexplained,
     validation_and_checkpoints,
 )
-from stepwatch._findings.costly_settings import debugging, gradients, hardware, precision
+from stepwatch._findings.costly_settings import debug_flags, gradients, hardware, precision
 from stepwatch._findings.finding import Finding
 from stepwatch._findings.ledger import Ledger
 
@@ -63,10 +63,10 @@ PATTERNS: list[Rule] = [
 ]
 SURE_PATTERNS: list[Rule] = [garbage_collection.find, epoch_start.find, single_stall.find]
 OF_THE_MODEL: list[Rule] = [
-    debugging.find_anomaly_detection,
-    debugging.find_op_by_op,
-    debugging.find_nan_checks,
-    debugging.find_blocking_launches,
+    debug_flags.find_anomaly_detection,
+    debug_flags.find_op_by_op,
+    debug_flags.find_nan_checks,
+    debug_flags.find_blocking_launches,
     gradients.find_dense_embedding,
     gradients.find_unused,
     gradients.find_looping_optimizer,

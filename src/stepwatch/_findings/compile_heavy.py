@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepwatch._analysis import lines, usage
+from stepwatch._analysis import lines, machine_use
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.table.step_table import Compiles, StepTable
 from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
@@ -51,7 +51,10 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     place, prediction = None, None
     again, repeats = _recompiles(table)
     if again.sum() > thresholds.RECURRING_PART * cost:
-        steps, compiled = training.numbers[again > 0], usage.compiled(training.process, repeats)
+        steps, compiled = (
+            training.numbers[again > 0],
+            machine_use.compiled(training.process, repeats),
+        )
         cause = training.process.file.entry(Retraces, compiled[0].name) if compiled else None
         place = (cause and cause.where) or where(
             lines.culprit(job.samples_of(phases.COMPILE, again > 0))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepwatch._analysis import flops, layers, lines
-from stepwatch._analysis.events.notes import call_sites_of
+from stepwatch._analysis.events.lookups import call_sites_of
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.lines import Line
 from stepwatch._analysis.results import LayerRow
 from stepwatch._analysis.whatif.prediction import Change
-from stepwatch._findings import commands, generating, slowdown, thresholds, unexplained
+from stepwatch._findings import generating, next_commands, slowdown, thresholds, unexplained
 from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
@@ -37,7 +37,7 @@ def find_leading(job: Job, ledger: Ledger, found: list[Finding]) -> Iterator[Fin
 
 
 def _compute_bound(job: Job, ledger: Ledger) -> Finding:
-    work, explain = ledger.model_work, commands.in_words(commands.explain(job))
+    work, explain = ledger.model_work, next_commands.in_words(next_commands.explain(job))
     advice = f"To see which lines and operators take that time, run {explain}."
     inside, line = _top_layers(job, ledger) + _distance_from_peak(job), None
     if slow := _slow_line(job, ledger):

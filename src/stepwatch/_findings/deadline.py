@@ -37,7 +37,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     advice = "Ask for more time, or resume from a checkpoint in a further job."
     if left:
         file = training.process.file
-        began = file.note(notes.Process).queued_start or file.meta["unix_time"]
+        began = job.noted(notes.Process).queued_start or file.meta["unix_time"]
         minutes = math.ceil((file.unix_until - began + left.high) * _MARGIN / 60)
         advice = f"Ask for --time={clock(minutes * 60)}, or resume from a checkpoint."
     yield Finding(

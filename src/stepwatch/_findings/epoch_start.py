@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwatch._analysis import lines
-from stepwatch._analysis.events.notes import SampledStack
+from stepwatch._analysis.events.lookups import SampledStack
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._findings import gain, thresholds

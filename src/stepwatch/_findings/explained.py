@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from stepwatch._analysis.results import SCHEMA
 from stepwatch._analysis.trace.kernels import DeviceTime
 from stepwatch._analysis.trace.profile import KernelRow
+from stepwatch._analysis.trace.profile_rows import LineTime, OperatorTime
 from stepwatch._analysis.trace.step_memory import StepMemory
-from stepwatch._analysis.trace.tables import LineTime, OperatorTime
 from stepwatch._findings.finding import Finding
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from stepwatch._analysis import device_time, lines
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.sampled_shares import Share, independent_samples
-from stepwatch._findings import gain, operators, thresholds
+from stepwatch._findings import gain, inspected_operators, thresholds
 from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
@@ -72,7 +72,7 @@ def _longest_wait(job: Job) -> tuple[lines.Line | None, float]:
 def find_in_forward(job: Job, ledger: Ledger) -> Iterator[Finding]:
     counts = [one.count for one in job.training.rounds if one.count]
     syncs = counts[-1].syncs if counts else {}
-    idle_s = operators.in_the_loop(
+    idle_s = inspected_operators.in_the_loop(
         job, lambda one: sum(ns for _, ns in one.count.syncs.values()) / 1e9 if one.count else None
     )
     if syncs and (level := ledger.severity(min(idle_s, ledger.left_s(phases.FORWARD)))):

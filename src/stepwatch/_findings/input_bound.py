@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepwatch._analysis import lines, slow_samples, usage
+from stepwatch._analysis import lines, machine_use, outlier_samples
 from stepwatch._analysis.job import Job
-from stepwatch._analysis.whatif import loader
+from stepwatch._analysis.whatif import loader_model
 from stepwatch._analysis.whatif.prediction import Change
 from stepwatch._analysis.whatif.replay import Replay
 from stepwatch._findings import gain, loader_work, thresholds
@@ -26,7 +26,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     lasting = np.maximum(left - job.training.warmup_wait_s, 0.0)
     if not ledger.severity(float(lasting.sum())) or lasting.mean() < thresholds.FETCH_S:
         return
-    has_outliers = slow_samples.of(job).share >= thresholds.SLOW_SAMPLES
+    has_outliers = outlier_samples.of(job).share >= thresholds.SLOW_SAMPLES
     if has_outliers and left.sum() < waited / 2:  # those have a finding of their own
         return
     level, cost = ledger.severity(float(left.sum())), ledger.claim(phases.DATA, lasting)
@@ -69,11 +69,11 @@ def _limit(job: Job, ledger: Ledger) -> tuple[str | None, str]:
     making = job.replay.making
     if making is None or making.cpu_share is None:
         return None, ""
-    if making.cpu_share >= loader.BUSY:
+    if making.cpu_share >= loader_model.BUSY:
         return "cpu", " Loading is limited by CPU."
     if ledger.contended_s:  # then the rest may be a wait for a core
         return None, ""
-    reads = usage.system(job.training, job.training_workers).disk_read_bytes_per_s or 0
+    reads = machine_use.system(job.training, job.training_workers).disk_read_bytes_per_s or 0
     disk = f" (disk reads: {three_digits(reads / 1e6)} MB/s)" * (reads > thresholds.NOTABLE_READS)
     idle = percent(1 - making.cpu_share)
     return (

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from stepwatch._analysis import lines
-from stepwatch._analysis.events.notes import SampledStack
+from stepwatch._analysis.events.lookups import SampledStack
 from stepwatch._analysis.sampled_shares import Share
 from stepwatch._findings import thresholds
 

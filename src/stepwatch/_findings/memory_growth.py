@@ -9,7 +9,7 @@ import numpy as np
 from stepwatch._analysis import lines, memory
 from stepwatch._analysis.events.backdated import Counter
 from stepwatch._analysis.job import Job
-from stepwatch._findings import commands, thresholds
+from stepwatch._findings import next_commands, thresholds
 from stepwatch._findings.finding import Finding, at, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
@@ -54,7 +54,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
             f"{size(growth.first_bytes)} to {size(growth.last_bytes)} in {duration(growth.seconds)}"
             f" without levelling off, mostly in {_phase(growth)}."
         )
-        explain = commands.in_words(commands.explain(job))
+        explain = next_commands.in_words(next_commands.explain(job))
         advice = f"No variable of the script accounts for it. For tensors that stay, run {explain}."
         if found := holder_of(job, grown):
             sentence, advice = in_words(*found)
@@ -90,7 +90,7 @@ def find_in_workers(job: Job, ledger: Ledger) -> Iterator[Finding]:
     is_copied = added * (process.loader.num_workers or 1) < (most - least) / 2
     if not (is_copied and process.loader.forks) and not _keeps_rising(held):
         return
-    line = next(iter(lines.busiest(job.samples_of(phases.DATA))), None)
+    line = lines.most_seen(job.samples_of(phases.DATA))
     cause, advice = "Each keeps what it has loaded", "Cache the samples once, in one shared array."
     if is_copied:
         cause = "Reading a Python object writes its reference count, so each copies its page"

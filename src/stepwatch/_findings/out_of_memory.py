@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from stepwatch._analysis import memory
 from stepwatch._analysis.events.backdated import Counter
 from stepwatch._analysis.job import Job
-from stepwatch._findings import commands, memory_growth
+from stepwatch._findings import memory_growth, next_commands
 from stepwatch._findings.finding import Finding, at
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import notes, phases
-from stepwatch._runfile.out_of_memory import tells_of_no_memory
+from stepwatch._runfile.memory_errors import tells_of_no_memory
 from stepwatch._units import percent, size
 
 _SIGKILL = (-9, 128 + 9)  # as a launcher or a shell reports it
@@ -105,7 +105,10 @@ def _of_the_card(message: str) -> _Case | None:
 
 
 def _case(job: Job, ledger: Ledger, grows: bool) -> _Case:
-    thread, explain = job.training.process.thread, commands.in_words(commands.explain(job))
+    thread, explain = (
+        job.training.process.thread,
+        next_commands.in_words(next_commands.explain(job)),
+    )
     if _lacks_shared_memory(job):
         shared = job.training.process.file.note(notes.MemoryLimit).shared
         sentence = f"It holds {size(shared)}." if shared else "Batches are handed over there."

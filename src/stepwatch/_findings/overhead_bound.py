@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stepwatch._analysis import lines
 from stepwatch._analysis.job import Job
-from stepwatch._findings import gain, operators, thresholds
+from stepwatch._findings import gain, inspected_operators, thresholds
 from stepwatch._findings.finding import Finding, at, where
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
@@ -14,7 +14,7 @@ from stepwatch._units import duration
 
 
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
-    training, work, count = job.training, job.training.work, operators.per_step(job)
+    training, work, count = job.training, job.training.work, inspected_operators.per_step(job)
     seconds = ledger.model_s(phases.FORWARD, phases.BACKWARD)
     if not (count and work.steps) or ledger.severity(seconds) != "severe":
         return
@@ -26,7 +26,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         is_bound = training.table.queued_s(nodes).sum() < thresholds.RECURRING_PART * seconds
         cause = "the device finishes them faster than Python launches them"
     else:
-        is_small = operators.in_products_s(job) < thresholds.RECURRING_PART * seconds
+        is_small = inspected_operators.in_products_s(job) < thresholds.RECURRING_PART * seconds
         is_bound = is_small and (is_tiny or count >= thresholds.MANY_OPERATORS)
         cause = "most of that is call overhead"
     if not is_bound or each_s > thresholds.OPERATOR_S:

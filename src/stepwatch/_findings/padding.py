@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch._analysis.events.notes import call_sites_of
+from stepwatch._analysis.events.lookups import call_sites_of
 from stepwatch._analysis.job import Job
 from stepwatch._findings import gain, thresholds
 from stepwatch._findings.finding import Finding

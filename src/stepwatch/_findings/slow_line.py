@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepwatch._analysis import lines
-from stepwatch._analysis.events.notes import SampledStack
+from stepwatch._analysis.events.lookups import SampledStack
 from stepwatch._analysis.events.phase_tree import UNUSED_DATA
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.lines import Line

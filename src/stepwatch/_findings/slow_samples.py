@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepwatch._analysis import slow_samples
+from stepwatch._analysis import outlier_samples
 from stepwatch._analysis.job import Job
 from stepwatch._findings import gain, thresholds
 from stepwatch._findings.finding import Finding
@@ -18,7 +18,7 @@ _NAMED = 5
 
 
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
-    found, waits = slow_samples.of(job), ledger.left(phases.DATA)
+    found, waits = outlier_samples.of(job), ledger.left(phases.DATA)
     if found.share < thresholds.SLOW_SAMPLES:
         return
     beyond_the_usual = np.maximum(waits - np.median(waits) - job.training.warmup_wait_s, 0.0)

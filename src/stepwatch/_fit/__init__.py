@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stepwatch._api.record import check_options, keep_implicit_run, record
-from stepwatch._recorder import checks
+from stepwatch._recorder import arguments
 
 if TYPE_CHECKING:
     from stepwatch._fit.loop import FitResult
@@ -42,8 +42,8 @@ def fit(
     from stepwatch._fit.epoch_data import EpochData
     from stepwatch._fit.interrupts import Interrupts
     from stepwatch._fit.loop import FitLoop, FitResult
+    from stepwatch._fit.scalar_writer import TensorBoardLog
     from stepwatch._fit.snapshots import Snapshots, rank_and_size
-    from stepwatch._fit.tensorboard import TensorBoardLog
 
     _check(train_step, evaluate=evaluate, save=save, load=load, output=output)
     if (evaluate is None) == (validation is not None or evaluate_train):
@@ -52,24 +52,24 @@ def fit(
         raise ValueError("fit() calls output after each snapshot, so it needs save")
     check_options(name, **options)
     if not callable(size):
-        checks.optional_count("size", size, 1)
+        arguments.optional_count("size", size, 1)
     source = EpochData(data, "the training data", size)
     evaluation_sets = {"train_set": source} if evaluate_train else {}
     if validation is not None:
         evaluation_sets["validation"] = EpochData(validation, "the validation data", size)
     rank, ranks = rank_and_size()
-    plots_after = checks.count("tensorboard_after", tensorboard_after)
+    plots_after = arguments.count("tensorboard_after", tensorboard_after)
     loop = FitLoop(
         train_step=train_step,
         evaluate=evaluate,
         data=source,
         evaluation_sets=evaluation_sets,
-        epochs=checks.count("epochs", epochs, 1),
+        epochs=arguments.count("epochs", epochs, 1),
         unit=unit,
         plots=TensorBoardLog(None if rank else tensorboard, plots_after),
         snapshots=Snapshots(snapshots, rank, ranks),
         save=save,
-        save_every=checks.count("save_every", save_every, 1),
+        save_every=arguments.count("save_every", save_every, 1),
         output=output,
         interrupts=Interrupts(active=save is not None),
     )

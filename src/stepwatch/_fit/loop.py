@@ -13,9 +13,9 @@ from stepwatch._devices.metrics import log
 from stepwatch._fit.epoch_data import EpochData
 from stepwatch._fit.interrupts import Interrupts
 from stepwatch._fit.means import RunningMeans, Sums, as_metrics
+from stepwatch._fit.scalar_writer import TensorBoardLog
 from stepwatch._fit.snapshots import Snapshots, model_in, state_of
-from stepwatch._fit.tensorboard import TensorBoardLog
-from stepwatch._recorder.epochs import epochs as marked_epochs
+from stepwatch._recorder.epoch_marks import epochs as marked_epochs
 from stepwatch._recorder.hot import phase
 from stepwatch._runfile import phases
 

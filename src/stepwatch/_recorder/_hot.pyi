@@ -1,8 +1,8 @@
 from stepwatch._recorder.pure_python import Core as Core
+from stepwatch._recorder.pure_python import FastPath as FastPath
 from stepwatch._recorder.pure_python import Memo as Memo
 from stepwatch._recorder.pure_python import Probe as Probe
-from stepwatch._recorder.pure_python import Routine as Routine
-from stepwatch._recorder.pure_python import Shortcut as Shortcut
+from stepwatch._recorder.pure_python import Replayer as Replayer
 from stepwatch._recorder.pure_python import Span as Span
 from stepwatch._recorder.pure_python import advise as advise
 from stepwatch._recorder.pure_python import sample_stacks as sample_stacks

@@ -1,7 +1,7 @@
-"""Counts the job's ticks, and now and then has its length read from the loops around one.
+"""Counts loop steps, and now and then has the job's length read from the loops around one.
 
-A tick is a batch of `steps`, or else a backward pass. This module loads before a script's first
-line, so the reading itself is imported later.
+A loop step is a pass through the innermost training loop: a batch of `steps`, or else a backward
+pass. This module loads before a script's first line, so the reading itself is imported later.
 """
 
 from __future__ import annotations
@@ -28,24 +28,24 @@ class _Place:
     """Where backward is called from."""
 
     follows = False  # it comes after another backward pass in the same iteration
-    seen_at = -1  # tick
+    seen_at = -1  # loop step
 
 
-class Ticks:
+class LoopSteps:
     """Those of one run, on the first thread that trains."""
 
     def __init__(self) -> None:
         self.thread: int | None = None
         self.done = 0
-        self.due: float = 1  # the next tick at which the loops are looked at
+        self.due: float = 1  # the next loop step at which the loops are looked at
         self.learns = False  # an optimizer or a backward pass has been seen
-        self.leading_site = 0  # of the model call that gives the ticks until then
-        self.is_marked = False  # `steps` gives the ticks
+        self.leading_site = 0  # of the model call that gives the loop steps until then
+        self.is_marked = False  # `steps` gives the loop steps
         self.places: dict[object, _Place] = {}
         self.opened_at: dict[tuple[int, int], int] = {}  # lines, by frame and code
         self._length: JobLength | None = None
         self._granted = 0
-        self._epoch_due = _NEVER  # the next tick that begins an epoch
+        self._epoch_due = _NEVER  # the next loop step that begins an epoch
 
     @property
     def is_in_a_loop(self) -> bool:
@@ -57,7 +57,7 @@ class Ticks:
         core.memo_epoch += 1
 
     def catch_up(self) -> None:
-        """Counts the ticks that a `Memo` or a `Routine` has let pass."""
+        """Counts the loop steps that a `Memo` or a `Replayer` has let pass."""
         self.done += self._granted - core.countdown
         self._granted = core.countdown = 0
 
@@ -112,99 +112,99 @@ class Ticks:
 
 
 def load_reader() -> None:
-    """Call it before the loop: at the first tick, the import would be booked to the model."""
+    """Call it before the loop: at the first loop step, the import would be booked to the model."""
     if not session.turned_off():
         with faults.guard(_LOSES):
-            __import__("stepwatch._recorder", fromlist=["job_length", "startup"])
+            __import__("stepwatch._recorder", fromlist=["job_length", "startup_lines"])
 
 
 def step_seen(frame: FrameType) -> bool:
-    """Counts a tick. `frame` is the one that takes the step, or any that it has called.
+    """Counts a loop step. `frame` is the one that takes the step, or any that it has called.
 
     Returns whether this was one. If so, further steps may use the core's countdown instead.
     """
-    ticks = run_state.part(Ticks)
-    if ticks.is_marked or not ticks.is_mine():
+    counted = run_state.part(LoopSteps)
+    if counted.is_marked or not counted.is_mine():
         return False
-    ticks.count(frame)
-    ticks.grant()
+    counted.count(frame)
+    counted.grant()
     return True
 
 
 def call_seen(frame: FrameType, site: int) -> bool:
-    """Counts a model call as a tick in a job that only infers. Returns whether it was one."""
-    ticks = run_state.part(Ticks)
-    if ticks.learns or core.seen & names.TRAINER:
+    """Counts a model call as a loop step in a job that only infers. Returns whether it was one."""
+    counted = run_state.part(LoopSteps)
+    if counted.learns or core.seen & names.TRAINER:
         return False
-    ticks.catch_up()
+    counted.catch_up()
     # A call that is in no loop, as to check the shapes, leaves the lead to the next.
-    if site > ticks.leading_site and not (ticks.is_marked or ticks.is_in_a_loop):
-        ticks.start_over()
-        ticks.leading_site = site
-    return site == ticks.leading_site and step_seen(frame)
+    if site > counted.leading_site and not (counted.is_marked or counted.is_in_a_loop):
+        counted.start_over()
+        counted.leading_site = site
+    return site == counted.leading_site and step_seen(frame)
 
 
 def learning_seen() -> None:
-    """From now on a model call is no tick, and those so far don't count."""
-    ticks = run_state.part(Ticks)
-    if not ticks.learns and ticks.leading_site and not ticks.is_marked:
-        ticks.start_over()
+    """From now on a model call is no loop step, and those so far don't count."""
+    counted = run_state.part(LoopSteps)
+    if not counted.learns and counted.leading_site and not counted.is_marked:
+        counted.start_over()
         session.note(Bounds(total=None, done=0, why=None, epoch=None, epochs=None))
-    ticks.learns = True
+    counted.learns = True
 
 
 def batch_seen(frame: FrameType) -> None:
-    """Counts a batch of `steps` as a tick. From then on nothing else is one."""
-    if (ticks := run_state.part(Ticks)).is_mine():
-        if not ticks.is_marked:
-            ticks.is_marked = True
-            ticks.look_at_next()
-        ticks.count(frame)
+    """Counts a batch of `steps` as a loop step. From then on nothing else is one."""
+    if (counted := run_state.part(LoopSteps)).is_mine():
+        if not counted.is_marked:
+            counted.is_marked = True
+            counted.look_at_next()
+        counted.count(frame)
 
 
 def backward_seen(frame: FrameType, key: object) -> bool | None:
-    """Counts a backward pass as a tick, unless the same iteration has had one.
+    """Counts a backward pass as a loop step, unless the same iteration has had one.
 
     `key` tells apart the places that backward is called from. Returns whether further passes from
-    there may use the core's countdown instead of coming here, or None if they are no ticks.
+    there may use the core's countdown instead of coming here, or None if they are no counted.
     """
     learning_seen()
-    ticks = run_state.part(Ticks)
-    if ticks.is_marked or not ticks.is_mine():
+    counted = run_state.part(LoopSteps)
+    if counted.is_marked or not counted.is_mine():
         return None
-    ticks.catch_up()
-    place = ticks.places.get(key) or ticks.add_place(key, frame)
-    if not place.follows or place.seen_at == ticks.done:
-        ticks.count(frame, merges=True)
-    place.seen_at = ticks.done
-    ticks.grant()
+    counted.catch_up()
+    place = counted.places.get(key) or counted.add_place(key, frame)
+    if not place.follows or place.seen_at == counted.done:
+        counted.count(frame, merges=True)
+    place.seen_at = counted.done
+    counted.grant()
     return not place.follows
 
 
 def leave_to_trainer() -> None:
     """A trainer declares its own plan, which is not the job's if the script calls it in a loop."""
-    if (ticks := run_state.part(Ticks)).due == _NEVER:
+    if (counted := run_state.part(LoopSteps)).due == _NEVER:
         return
-    ticks.due = _NEVER
+    counted.due = _NEVER
     with faults.guard(_LOSES):
         from stepwatch._recorder.loop_frames import LoopFrames
 
-        is_repeated = LoopFrames(ticks.opened_at).script_loops_around(sys._getframe())
+        is_repeated = LoopFrames(counted.opened_at).script_loops_around(sys._getframe())
         session.note(Bounds(is_last_stage=not is_repeated))
     _note_startup(sys._getframe())
 
 
 def _note_startup(frame: FrameType) -> None:
     with faults.guard("start-up is not split"):
-        from stepwatch._recorder import startup
+        from stepwatch._recorder import startup_lines
 
-        startup.note_lines(frame)
+        startup_lines.note_lines(frame)
 
 
 def run_opened_at(frame: FrameType | None) -> None:
     """The loops around this frame make other runs, and are no part of this one."""
-    ticks = run_state.part(Ticks)
-    ticks.opened_at.clear()
+    counted = run_state.part(LoopSteps)
+    counted.opened_at.clear()
     while frame is not None:
-        ticks.opened_at[id(frame), id(frame.f_code)] = frame.f_lineno
+        counted.opened_at[id(frame), id(frame.f_code)] = frame.f_lineno
         frame = frame.f_back

@@ -12,7 +12,7 @@ from types import FrameType
 
 from stepwatch._recorder import faults, names, run_state, session, stacks
 from stepwatch._recorder.hot import core
-from stepwatch._recorder.pure_python import stack_from
+from stepwatch._recorder.hot_types import stack_from
 from stepwatch._runfile import notes, ops
 from stepwatch._runfile.note_types import Note
 from stepwatch._source import dataflow, feedback, slices, trees
@@ -47,7 +47,7 @@ class _Sites(dict[Key, Site]):
     def __init__(self) -> None:
         self.is_noted = True
         if session.current is not None:
-            session.current.flusher.legends.append(self._notes)
+            session.current.flusher.name_notes.append(self._notes)
 
     def _notes(self) -> list[Note]:
         was_noted, self.is_noted = self.is_noted, True

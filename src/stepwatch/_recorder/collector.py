@@ -15,7 +15,7 @@ from stepwatch._runfile import ops
 _SHORTEST_NS = 1_000_000  # shorter pauses are recorded together
 
 _edges: deque[int] = deque(maxlen=1 << 16)  # a start is negative, and a stop positive
-_ticks = iter(time.perf_counter_ns, None)
+_readings = iter(time.perf_counter_ns, None)
 
 
 class _Collector:
@@ -24,8 +24,8 @@ class _Collector:
     It is `getattr(collector, "start" or "stop", info)`, and each property notes the time.
     """
 
-    start = property(functools.partial(next, map(_edges.append, map(operator.neg, _ticks))))
-    stop = property(functools.partial(next, map(_edges.append, _ticks)))
+    start = property(functools.partial(next, map(_edges.append, map(operator.neg, _readings))))
+    stop = property(functools.partial(next, map(_edges.append, _readings)))
 
 
 _callback = functools.partial(getattr, _Collector())

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from stepwatch._recorder import names, run_state, session, stacks
 from stepwatch._recorder.hot import Span
-from stepwatch._recorder.pure_python import stack_from
+from stepwatch._recorder.hot_types import stack_from
 from stepwatch._runfile import ops
 from stepwatch._runfile.notes import Retrace, Retraces
 

@@ -13,7 +13,7 @@ from stepwatch._recorder import gil, names, origin, usage
 from stepwatch._recorder.collector import Pauses
 from stepwatch._recorder.hot import OFF, ON, Core, Probe, Span, core
 from stepwatch._recorder.idleness import Idleness
-from stepwatch._recorder.lines import LineSampler
+from stepwatch._recorder.line_sampler import LineSampler
 from stepwatch._recorder.stacks import Stacks
 from stepwatch._runfile import cluster
 from stepwatch._runfile import format as fmt
@@ -51,8 +51,8 @@ class Flusher:
     ) -> None:
         self.eager = eager
         self.notes: deque[Note] = deque(maxlen=_MAX_WAITING_NOTES)
-        self.chores: list[Callable[[], None]] = []
-        self.legends: list[Callable[[], list[Note]]] = []  # notes that records refer to
+        self.periodic_tasks: list[Callable[[], None]] = []
+        self.name_notes: list[Callable[[], list[Note]]] = []  # notes that records refer to
         self.started = False
         self.idleness = Idleness()
         self.writer = writer
@@ -71,7 +71,7 @@ class Flusher:
     def start(self) -> None:
         self.started = True
         self._running.acquire()
-        gil.restore_turns_in_children()
+        gil.restore_interval_in_children()
         start_thread(self._run)
         self._pauses.start()
 
@@ -112,8 +112,8 @@ class Flusher:
             while not last_round:
                 self._rest()
                 last_round = self._stopping
-                for chore in self.chores:
-                    chore()
+                for task in self.periodic_tasks:
+                    task()
                 self.notes += self.idleness.changes()
                 self._thread_cost = time.thread_time_ns()
                 self.flush()
@@ -161,9 +161,9 @@ class Flusher:
             self._pauses.record()
             records = self._take_records()
             usage.record()
-            legend = self._tree() + self.lines.new_sites()
-            legend += [note for notes_of in self.legends for note in notes_of()]
-            self.writer.append(fmt.notes_chunk(legend), records, fmt.notes_chunk(notes))
+            named = self._tree() + self.lines.new_sites()
+            named += [note for notes_of in self.name_notes for note in notes_of()]
+            self.writer.append(fmt.notes_chunk(named), records, fmt.notes_chunk(notes))
 
     def _take_records(self) -> bytes:
         taken = core.take()

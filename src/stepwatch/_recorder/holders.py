@@ -14,7 +14,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from stepwatch._passive import attribute, shape_of, storage
-from stepwatch._recorder import stacks
+from stepwatch._recorder import loaders, stacks
 from stepwatch._runfile.notes import Holder, Holders
 from stepwatch._source import trees
 from stepwatch._source.statements import path_of
@@ -63,7 +63,12 @@ def growing(frames: Iterator[FrameType], lengths: dict[str, int]) -> Holders:
 def _variables(frames: list[FrameType]) -> Iterator[tuple[str, Any, str | None]]:
     """Yields the frames' variables and what they store, with the file of the owner's class."""
     scopes = {id(one.f_globals): one.f_globals for one in frames}
-    for scope in (*map(stacks.variables_of, frames), *scopes.values()):
+    named = [*map(stacks.variables_of, frames), *scopes.values()]
+    held = {id(value) for scope in named for value in list(scope.values())}
+    for scope in (
+        *named,
+        *({"dataset": one} for one in loaders.data_sets() if id(one) not in held),
+    ):
         for name, value in list(scope.items()):
             if name.startswith("__") or issubclass(type(value), (type, ModuleType)):
                 continue

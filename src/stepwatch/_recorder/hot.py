@@ -6,7 +6,7 @@ import os
 
 from stepwatch._hints import TYPE_CHECKING
 from stepwatch._recorder import faults, pure_python
-from stepwatch._recorder.pure_python import ARMED, OFF, ON, CallFailed, Observer
+from stepwatch._recorder.hot_types import ARMED, OFF, ON, CallFailed, Observer
 
 if TYPE_CHECKING or os.environ.get("STEPWATCH_PURE_PYTHON") == "1":
     from stepwatch._recorder import pure_python as _chosen
@@ -21,8 +21,8 @@ __all__ = ["ARMED", "OFF", "ON", "CallFailed"]
 Core = _chosen.Core
 Memo = _chosen.Memo
 Probe = _chosen.Probe
-Routine = _chosen.Routine
-Shortcut = _chosen.Shortcut
+Replayer = _chosen.Replayer
+FastPath = _chosen.FastPath
 Span = _chosen.Span
 advise = _chosen.advise
 sample_stacks = _chosen.sample_stacks

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+import weakref
 from typing import Any
 
 from stepwatch._passive import attribute, length_of
-from stepwatch._recorder import identities, run_state, session
+from stepwatch._recorder import identities, run_state, session, stacks
 from stepwatch._recorder.hot import core
 from stepwatch._runfile.notes import Loader
 
@@ -19,6 +21,9 @@ class _Loaders:
     def __init__(self) -> None:
         self.numbers: dict[tuple[object, ...], int] = {}
         self.recent: dict[tuple[int, bool], tuple[int, int]] = {}  # when each got which number
+        self.data_sets = weakref.WeakValueDictionary[
+            int, object
+        ]()  # by `id`: hashing may run its code
         self.lengths: dict[int, int | None] = {}  # by the identity of a loader, or of its class
 
 
@@ -39,6 +44,9 @@ def _note(loader: object, declared: bool) -> int:
     if (length := length_of(loader)) is not None:
         settings["length"] = length
     _keep_length(loader, length)
+    if not stacks.is_a_librarys(type(data_set := attribute(loader, "dataset"))):
+        with contextlib.suppress(TypeError):  # as for a list, or None
+            run_state.part(_Loaders).data_sets[id(data_set)] = data_set
     settings["declared"] = declared
     if "num_workers" in settings:
         settings["forks"] = _forks(attribute(loader, "multiprocessing_context"))
@@ -57,6 +65,11 @@ def _keep_length(loader: object, length: int | None) -> None:
     kind = identities.number_of(type(loader))
     if lengths.setdefault(kind, length) != length:
         lengths[kind] = None
+
+
+def data_sets() -> list[object]:
+    """Returns the user's own data sets that are in use. No variable of the script need hold one."""
+    return list(run_state.part(_Loaders).data_sets.values())
 
 
 def noted_length(loader: object) -> int | None:

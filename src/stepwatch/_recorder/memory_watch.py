@@ -9,7 +9,7 @@ import time
 from stepwatch._recorder import hot, memory_limits, names, session, usage
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import cluster, notes, ops
-from stepwatch._runfile.out_of_memory import tells_of_no_memory
+from stepwatch._runfile.memory_errors import tells_of_no_memory
 
 _GROWTH_MIB, _GROWTH = 16, 0.04  # since the last look, for another
 _REST = 500  # times what a reading of the children took
@@ -89,7 +89,7 @@ def _of_children() -> int | None:
 def _start_run() -> None:
     if (run := session.current) is not None:
         watch = MemoryWatch()
-        run.flusher.chores.append(watch.check)
+        run.flusher.periodic_tasks.append(watch.check)
         run.before_close.append(watch.close)
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from stepwatch._passive import length_of
 from stepwatch._recorder import bounds, epoch_log, loaders, names, run_state, session, usage
+from stepwatch._recorder.batch_sizes import batch_size
 from stepwatch._recorder.hot import ON, Span, core
 from stepwatch._recorder.marks import Validation
-from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import ops, phases
 from stepwatch._runfile.notes import Plan
 

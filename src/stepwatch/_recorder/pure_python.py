@@ -12,10 +12,27 @@ import time
 from _thread import RLock, get_ident
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, GeneratorType, MethodType
+from types import FrameType, GeneratorType, MethodType
 
 from stepwatch._hints import TYPE_CHECKING, Any
 from stepwatch._recorder.frames import hide_own_frames
+from stepwatch._recorder.hot_types import (
+    ARMED,
+    MAX_FRAMES,
+    OFF,
+    ON,
+    SAMPLING_INTERVAL_S,
+    Advice,
+    CallFailed,
+    Describer,
+    Description,
+    Frame,
+    Observer,
+    Sample,
+    Wait,
+    set_interval,
+    usual_interval,
+)
 from stepwatch._runfile.format import (
     BACKDATED,
     MAX_DEPTH,
@@ -26,28 +43,13 @@ from stepwatch._runfile.format import (
     pack_rows,
 )
 
-OFF, ON, ARMED = 0, 1, 2
-FETCHING, INDEXING, MAKING = 0, 1, 2
 PRESSURE = 1 << 16
-MAX_FRAMES = 128
 _LEAD_S = 0.006  # a little more than Python's usual switch interval
-_SAMPLING_TURN_S = 0.000021  # a stretch of Python that is shorter than a turn is never sampled
 
 if TYPE_CHECKING:
     from typing import TypeVar
 
     Function = TypeVar("Function", bound=Callable[..., Any])
-
-Describer = Callable[..., tuple[int, int]]  # a call's arguments to a record's subject and value
-Repeat = tuple[int, int | str | None, bool]  # a value, an argument, and whether it counts down
-Description = tuple[int, int, Repeat | None]
-Advice = Callable[..., object]
-Observer = Callable[[int, int, int], None]
-# Code, line and globals. An instruction that has no line gives its inverted offset instead.
-Frame = tuple[CodeType, int, dict[str, Any]]
-# The time, each thread's stack, how many seconds late it came, and whether the GIL was held before.
-Sample = tuple[int, list[list[Frame]], float, bool]
-Wait = Callable[[bool, float], bool]  # as a lock's `acquire`
 
 
 class _Track:
@@ -56,7 +58,7 @@ class _Track:
         self.stack = [(0, 0, 0, 0)]  # name, node, its own bit, the bits of all that is open
         self.too_deep = 0
         self.moved_at = 0
-        self.is_guest: bool | None = None
+        self.is_helper: bool | None = None
         self.own: dict[int, int] = defaultdict(int)
 
 
@@ -77,12 +79,14 @@ class Core:
         self.on_pressure: Callable[[], object] | None = None
         self.observer: Observer | None = None  # called before each record of a thread
         self.on_edge: Callable[[int, bool], None] | None = None  # a name, and whether it is entered
-        # Asked once on each thread. A guest records on the track that has a lent span open.
-        self.is_guest: Callable[[], bool] | None = None
-        self.lent_bits = 0
+        # Asked once on each thread. A helper records on the track that has a shared span open.
+        self.is_helper: Callable[[], bool] | None = None
+        self.shared_bits = 0
         self.on_fault: Callable[[Exception], object] | None = None  # told of a callback's error
-        self.memo_epoch = 0  # adding to it makes each `Memo` and `Routine` forget
-        self.usual_turn_s = 0.005  # the switch interval before `sample_stacks` last shortened it
+        self.memo_epoch = 0  # adding to it makes each `Memo` and `Replayer` forget
+        self.usual_interval_s = (
+            0.005  # the switch interval before `sample_stacks` last shortened it
+        )
         self._capacity = capacity
         self._tracks: dict[int, _Track] = {}
         self.reset()
@@ -124,7 +128,7 @@ class Core:
         fail: Callable[[], object] | None = None,
         counts_down: bool = False,
     ) -> None:
-        """In a `Routine`'s advice: like calls may get this call's records without the advice.
+        """In a `Replayer`'s advice: like calls may get this call's records without the advice.
 
         `begin` is given such a call's arguments, and returns whether it is alike. `end` is given
         the result, and returns True if it has made the remaining records itself. If the call
@@ -192,11 +196,11 @@ class Core:
             with self._lock:
                 if len(self._tracks) < MAX_TRACKS:
                     track = self._tracks[get_ident()] = _Track(len(self._tracks) + 1)
-        if track is not None and track.is_guest is None:
-            track.is_guest = bool(self.is_guest and self.is_guest())
-        if track is not None and track.is_guest:
-            lenders = (t for t in list(self._tracks.values()) if t.stack[-1][3] & self.lent_bits)
-            return max(lenders, key=lambda lender: lender.moved_at, default=None)
+        if track is not None and track.is_helper is None:
+            track.is_helper = bool(self.is_helper and self.is_helper())
+        if track is not None and track.is_helper:
+            owners = (t for t in list(self._tracks.values()) if t.stack[-1][3] & self.shared_bits)
+            return max(owners, key=lambda owner: owner.moved_at, default=None)
         return track
 
     def _ready(self, blocked_by: int) -> _Track | None:
@@ -341,7 +345,7 @@ class Memo:
         return self._describe(frame, args, kwargs)[:2]
 
 
-class Shortcut:
+class FastPath:
     """One of a loader's advices, whose work C does for each instance whose `id` is in `known`.
 
     For FETCHING, `known` holds the iterator's pass, and `size_of` measures a batch if the pass has
@@ -363,7 +367,7 @@ class Shortcut:
         return self._advice(*args, **kwargs)
 
 
-class Routine:
+class Replayer:
     """An advice whose records C repeats, for up to 255 calls after one that called `Core.repeat`.
 
     Those are the calls from the same thread, inside the same spans, and from the same places in
@@ -377,15 +381,6 @@ class Routine:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> object:
         return self._advice(*args, **kwargs)
-
-
-class CallFailed(BaseException):
-    """Raised in an advice, at its `yield`. The function's own error goes on whatever it does."""
-
-    @property
-    def error(self) -> BaseException:
-        error: BaseException = self.args[0]
-        return error
 
 
 class _Advising:
@@ -549,7 +544,7 @@ def sample_stacks(
 
     A thread that simply woke up would get the GIL where the script next lets go of it, and so
     would blame a tensor operation for the Python code before it. This one wakes early, shortens
-    the turns, and takes its sample at the moment that was drawn.
+    the switch interval, and takes its sample at the moment that was drawn.
     """
     samples: list[Sample] = []
     reads = functools.partial(stacks_of, threads), core.now
@@ -558,34 +553,16 @@ def sample_stacks(
         if rest > _LEAD_S and wait(True, rest - _LEAD_S):
             break
         lead = due - time.monotonic()
-        core.usual_turn_s = usual_turn(core)
-        set_turn(min(core.usual_turn_s, _SAMPLING_TURN_S))
+        core.usual_interval_s = usual_interval(core)
+        set_interval(min(core.usual_interval_s, SAMPLING_INTERVAL_S))
         try:
             if lead > 0 and wait(True, lead):
                 break
             stacks, now = map(_call, reads)
             samples.append((now, stacks, time.monotonic() - due, lead < _LEAD_S / 4))
         finally:
-            set_turn(usual_turn(core))
+            set_interval(usual_interval(core))
     return samples
-
-
-def usual_turn(core: Core) -> float:
-    """Returns Python's switch interval, as it is when no sample is due."""
-    now = sys.getswitchinterval()
-    return core.usual_turn_s if abs(now - _SAMPLING_TURN_S) < 5e-7 else now
-
-
-def set_turn(seconds: float) -> None:
-    sys.setswitchinterval(seconds + 1e-9)  # it is cut to whole microseconds
-
-
-def stack_from(frame: FrameType | None) -> list[Frame]:
-    stack: list[Frame] = []
-    while frame is not None and len(stack) < MAX_FRAMES:
-        stack.append((frame.f_code, frame.f_lineno or ~frame.f_lasti, frame.f_globals))
-        frame = frame.f_back
-    return stack
 
 
 def _resume_collection() -> None:

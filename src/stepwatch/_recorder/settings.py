@@ -6,7 +6,7 @@ import os
 import sys
 
 from stepwatch._recorder import run_state, session, stacks
-from stepwatch._recorder.pure_python import stack_from
+from stepwatch._recorder.hot_types import stack_from
 from stepwatch._runfile.notes import Settings
 from stepwatch._source import trees
 

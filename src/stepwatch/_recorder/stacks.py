@@ -11,7 +11,7 @@ from types import CodeType, FrameType
 from stepwatch._hints import Any
 from stepwatch._recorder.frames import PACKAGE_FOLDER
 from stepwatch._recorder.hot import core, stacks_of
-from stepwatch._recorder.pure_python import Frame
+from stepwatch._recorder.hot_types import Frame
 from stepwatch._runfile.notes import CurrentStacks, StackFrame
 
 USERS, LIBRARY, PLUMBING = "user", "library", "plumbing"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from stepwatch._passive import note_length
-from stepwatch._recorder import checks
+from stepwatch._recorder import arguments
 from stepwatch._recorder.passes import Feed, TimedPass, has_method
 
 Batch = TypeVar("Batch", covariant=True)
@@ -130,11 +130,11 @@ def steps(
     feed = Feed(
         source,
         mode=mode,
-        limit=checks.optional_count("limit", limit),
+        limit=arguments.optional_count("limit", limit),
         cycle=cycle,
-        size=size if callable(size) else checks.optional_count("size", size, 1),
+        size=size if callable(size) else arguments.optional_count("size", size, 1),
         unit=unit,
-        start=checks.count("start", start),
+        start=arguments.count("start", start),
     )
     special = ("__len__", "__getitem__", "__enter__", "__exit__", "__call__")
     methods = {name for name in special if has_method(source, name)}

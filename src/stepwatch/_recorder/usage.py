@@ -21,10 +21,14 @@ latest: dict[int, int] = {}  # by op
 
 def record() -> None:
     now = core.now()
-    core.put(now, ops.CPU_TIME, 0, time.process_time_ns() // 1_000_000)
+    core.put(now, ops.CPU_TIME, 0, _cpu_ms())
     for op, value in (_from_proc() if sys.platform == "linux" else _from_psutil()).items():
         core.put(now, op, 0, value)
         latest[op] = value
+
+
+def _cpu_ms() -> int:
+    return time.process_time_ns() // 1_000_000
 
 
 def batch_made(began: int, cpu_ns: int) -> None:

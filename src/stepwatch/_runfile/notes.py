@@ -178,7 +178,7 @@ class Plan(Fields):
 
 
 class Bounds(Fields):
-    """The job's length by the script's own loops, counted in the recorder's ticks."""
+    """The job's length by the script's own loops, counted in the recorder's loop steps."""
 
     KIND = "bounds"
     at: int = 0

@@ -72,7 +72,7 @@ class Writer:
         name = f"{self.meta['role']}-{self.meta['pid']}-{self._unique}{fmt.SUFFIX}"
         return self._path or os.path.join(self._folder or "", name)
 
-    def append(self, legend: bytes = b"", records: bytes = b"", notes: bytes = b"") -> None:
+    def append(self, names: bytes = b"", records: bytes = b"", notes: bytes = b"") -> None:
         """If too much is waiting, the records are dropped, and a reader finds a gap.
 
         The notes, which later records need, have as much room again.
@@ -82,13 +82,13 @@ class Writer:
         if self._path is None:
             self._path = self.path
             preamble = fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION)
-            legend = preamble + fmt.json_chunk(fmt.META, self.meta) + legend
+            names = preamble + fmt.json_chunk(fmt.META, self.meta) + names
         if self._unwritten_size > MOST_UNWRITTEN_BYTES:
             self._write()
         if self._unwritten_size > MOST_UNWRITTEN_BYTES:
             records = b""
         if self._unwritten_size <= 2 * MOST_UNWRITTEN_BYTES:
-            self._unwritten.append(legend + records + notes)
+            self._unwritten.append(names + records + notes)
             self._unwritten_size += len(self._unwritten[-1])
         self._write()
 

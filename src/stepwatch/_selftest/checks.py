@@ -17,7 +17,7 @@ import torch
 from stepwatch._api.record import record
 from stepwatch._devices import peaks
 from stepwatch._devices.torch_device import plug_in_kind
-from stepwatch._findings.report import JobReport
+from stepwatch._findings.job_report import JobReport
 from stepwatch._recorder import hot
 from stepwatch._runfile import phases
 from stepwatch._runfile.format import RELEASE
@@ -28,6 +28,7 @@ T = TypeVar("T")
 _POINTS = 3  # by which a share of the loop may be off
 _TRIES, _RETRY_UNTIL_S = 3, 30  # a busy host blurs one run, but a fault shows in each
 _MOST_COST_US = 5000  # many times the usual: this only catches a cost that is out of hand
+_PLANTED_BYTES = 64 << 20
 _COST_ROUNDS, _COST_STEPS = 7, 100
 
 
@@ -67,7 +68,7 @@ def place_named(name: str | None) -> Any:
 def outcome_on(place: Any) -> Outcome:
     bench, checks = Workbench(place), list[Check]()
     jobs = [_plain_loop, _slow_loader, _recomputing, *[_hidden_loader] * bool(bench.device)]
-    jobs += _cost, _peaks
+    jobs += *[_device_memory] * bool(bench.device), _cost, _peaks
     deadline = time.monotonic() + _RETRY_UNTIL_S
     for job in jobs:
         for _ in range(_TRIES):
@@ -155,6 +156,30 @@ def _hidden_loader(bench: Workbench) -> Iterator[Check]:
     yield _share("hidden loader: data", first, report.loop_time_s.get(phases.DATA), report)
     runs_ahead = host_s < 0.9 * (report.loop_s or 0.0)
     yield _equal("hidden loader: the host", "runs ahead", "runs ahead" if runs_ahead else "waits")
+
+
+def _device_memory(bench: Workbench) -> Iterator[Check]:
+    """Checks that a brief allocation shows in the peak, and that the job's own peak stays."""
+    assert bench.device
+    planted = bench.device.peak_memory() + _PLANTED_BYTES
+
+    def train() -> int:
+        assert bench.device
+        PlantedJob(bench, steps=3).train()
+        block = torch.empty(planted, dtype=torch.uint8, device=bench.place)
+        PlantedJob(bench, steps=3).train()
+        time.sleep(0.6 * (bench.place.type == "mps"))  # it keeps no peak, so it must be sampled
+        del block
+        return bench.device.peak_memory()
+
+    report, own_peak = _recorded(train)
+    peak = report.memory.device.peak_bytes if report.memory and report.memory.device else 0
+    yield Check("device memory: peak, MB", f"> {planted // 10**6}", peak // 10**6, peak >= planted)
+    yield _equal(
+        "device memory: the job's own peak, MB",
+        own_peak // 10**6,
+        bench.device.peak_memory() // 10**6,
+    )
 
 
 def _cost(bench: Workbench) -> Iterator[Check]:

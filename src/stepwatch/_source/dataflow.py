@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stepwatch._source import evaluations, feedback, slices, updates
+from stepwatch._source import evaluations, feedback, manual_updates, slices
 from stepwatch._source.feedback import CallFlow
 from stepwatch._source.slices import ActiveStatement, Lines, Stack
 from stepwatch._source.statements import Names, Statement, callee_of, names_in, overlap
@@ -85,7 +85,7 @@ def read(calls: Mapping[int, ModelCall], backwards: Sequence[Backward]) -> Readi
         lines.targets += [line for line in made if line not in inputs]
         lines.loss += computed + stack[0].lines([stack[0].statement])
         for place in stack:
-            found = updates.after(place)
+            found = manual_updates.after(place)
             lines.update += place.lines(found)
             always = any(one.conditions <= place.statement.conditions for one in found)
             lines.updates_after_each_backward |= always and _share_a_loop(place, found, stack)

@@ -19,7 +19,7 @@ from stepwatch._adapters.stand_ins import Advised
 from stepwatch._changes import tensorflow
 from stepwatch._changes.change import AfterImport, CallArguments, before, is_called_by
 from stepwatch._recorder import faults, hot, marks, session
-from stepwatch._recorder.sizes import batch_size
+from stepwatch._recorder.batch_sizes import batch_size
 from stepwatch._runfile import ops
 from stepwatch._trial import seeds
 

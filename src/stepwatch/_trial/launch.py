@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwatch._launch.job import run_job
+from stepwatch._launch.recorded_job import run_job
 from stepwatch._trial.background import BackgroundProcess
 from stepwatch._trial.protection import Protection, protected
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from stepwatch._analysis.comparisons.whole_job import Length
 from stepwatch._analysis.whatif.prediction import Change
-from stepwatch._changes.settings import NUMERICS, SAME, SETTINGS
+from stepwatch._changes.registry import NUMERICS, SAME, SETTINGS
 from stepwatch._changes.torch import FUSABLE
 from stepwatch._findings import findings_of
 from stepwatch._recorder import faults

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from stepwatch._changes.settings import EFFECTS, NUMERICS, REORDERED, SAME
+from stepwatch._changes.registry import EFFECTS, NUMERICS, REORDERED, SAME
 from stepwatch._trial.evidence import Evidence, PassChecksums
 
 _MORE_REPEATS = 0.05  # as a share of the rows, on top of what chance gives

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from stepwatch._analysis.comparisons import comparison
-from stepwatch._analysis.comparisons.results import Compared
+from stepwatch._analysis.comparisons.compared import Compared
 from stepwatch._analysis.comparisons.whole_job import Length, Projection, project
 from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
 from stepwatch._tune.trials import Trial, TrialError

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 
 from stepwatch._analysis.comparisons import pairs
-from stepwatch._analysis.comparisons.results import TriedChange
+from stepwatch._analysis.comparisons.compared import TriedChange
 from stepwatch._analysis.comparisons.whole_job import LEAD, Length, length_of, was_stopped
-from stepwatch._analysis.report import changes_of
-from stepwatch._changes.settings import EFFECTS, SETTINGS, spelled
+from stepwatch._analysis.figures import changes_of
+from stepwatch._changes.registry import EFFECTS, SETTINGS, spelled
 from stepwatch._tune import effects
 from stepwatch._tune.candidates import Baseline, Candidate, candidates_of
 from stepwatch._tune.gains import FEWEST_PAIRED, WORTHWHILE, MeasuredGain, gain_of, projection_of

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepwatch._analysis.comparisons import whole_job
 from stepwatch._analysis.job import Job
-from stepwatch._changes.settings import Value
+from stepwatch._changes.registry import Value
 from stepwatch._runfile.format import RunFileError
 from stepwatch._runfile.reader import RunFiles
 from stepwatch._trial import evidence

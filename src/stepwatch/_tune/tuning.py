@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
-from stepwatch._analysis.comparisons.results import Tuned
+from stepwatch._analysis.comparisons.compared import Tuned
 from stepwatch._analysis.comparisons.whole_job import was_stopped
 from stepwatch._api.result import Result
 from stepwatch._recorder import faults
@@ -30,7 +30,7 @@ stepwatch tune: the script will run many times, for up to {budget} in all.
 
 
 class Tuning(Result[Tuned]):
-    _view = "tune"
+    _view = "tuning_sheet"
 
 
 class CannotTuneError(Exception):

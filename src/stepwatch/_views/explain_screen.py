@@ -6,8 +6,8 @@ import linecache
 from collections.abc import Iterator
 
 from stepwatch._analysis.trace.profile import ARITHMETIC
+from stepwatch._analysis.trace.profile_rows import LineTime, OperatorTime
 from stepwatch._analysis.trace.step_memory import StepMemory
-from stepwatch._analysis.trace.tables import LineTime, OperatorTime
 from stepwatch._findings.explained import Explained
 from stepwatch._runfile import phases, secrets
 from stepwatch._units import counted, duration, percent, size

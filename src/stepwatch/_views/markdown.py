@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from stepwatch._analysis.results import LineRow, PhaseRow
-from stepwatch._findings.report import JobReport
+from stepwatch._findings.job_report import JobReport
 from stepwatch._units import duration, percent
 from stepwatch._views import wording
 

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 from rich.text import Text
 
 from stepwatch._analysis.results import PhaseRow
-from stepwatch._findings.report import JobReport
+from stepwatch._findings.job_report import JobReport
 from stepwatch._runfile import phases
 from stepwatch._units import counted, duration, percent
 from stepwatch._views import wording

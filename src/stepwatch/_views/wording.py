@@ -27,7 +27,7 @@ from stepwatch._analysis.results import (
 )
 from stepwatch._findings import hang, slow_startup
 from stepwatch._findings.finding import Finding
-from stepwatch._findings.report import JobReport, TrainingRow
+from stepwatch._findings.job_report import JobReport, TrainingRow
 from stepwatch._runfile import phases
 from stepwatch._units import clock, counted, duration, percent, size, three_digits
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwatch._adapters.jax import pytrees
-from stepwatch._adapters.jax.traces import Gradient
+from stepwatch._adapters.jax.traced_facts import Gradient
 
 Position = int | str | None  # None for arrays that share an argument with the state
 Arguments = Mapping[Position, Any]

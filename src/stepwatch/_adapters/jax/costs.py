@@ -22,7 +22,7 @@ class Costs:
         self._of_function: dict[str, float] = {}
         self.calls = Counter[str]()
         if session.current is not None:
-            session.current.flusher.legends.append(self._notes)
+            session.current.flusher.name_notes.append(self._notes)
 
     def runs_op_by_op(self) -> None:
         self._unknown = "the step is not compiled as a whole"

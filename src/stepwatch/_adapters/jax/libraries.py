@@ -8,8 +8,8 @@ import weakref
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.jax import calls, traces, updates
-from stepwatch._adapters.jax.traces import Trace
+from stepwatch._adapters.jax import known_calls, pending_updates, traced_facts
+from stepwatch._adapters.jax.traced_facts import Trace
 from stepwatch._adapters.jax.watcher import Watcher
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
@@ -29,7 +29,7 @@ def attach_linen(patches: Patches, linen: Any) -> None:
     watcher.is_method = True
 
     def watch(*args: Any, **kwargs: Any) -> Advised | None:
-        return watcher.call_eagerly((args, kwargs), Trace()) if calls.is_recorded() else None
+        return watcher.call_eagerly((args, kwargs), Trace()) if known_calls.is_recorded() else None
 
     patches.advise(linen, "Module.apply", watch, None)
 
@@ -43,20 +43,20 @@ def attach_nnx(patches: Patches, nnx: Any) -> None:
 
 def _skip_frames_of(package: str) -> None:
     folder = os.path.dirname(sys.modules[package].__file__ or "") + os.sep
-    if folder not in calls.plumbing:
-        calls.plumbing += (folder,)
+    if folder not in known_calls.plumbing:
+        known_calls.plumbing += (folder,)
 
 
 def _time_optimizer(*_: Any, **__: Any) -> Advised | None:
-    return within(spans.AROUND_OPTIMIZER) if calls.is_recorded() else None
+    return within(spans.AROUND_OPTIMIZER) if known_calls.is_recorded() else None
 
 
 def _watch_apply(*args: Any, **kwargs: Any) -> Advised:
-    if (trace := traces.thread.trace) is not None:
+    if (trace := traced_facts.thread.trace) is not None:
         trace.applies_updates = trace.applies_once = True
-    if calls.is_recorded():
+    if known_calls.is_recorded():
         yield from within(spans.AROUND_OPTIMIZER)
-        updates.after_update((args, kwargs))
+        pending_updates.after_update((args, kwargs))
 
 
 def _keep_interval(optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -66,12 +66,12 @@ def _keep_interval(optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _note_accumulation(optimizer: Any, /, *_: Any, **__: Any) -> None:
-    if traces.thread.trace is not None:
-        traces.thread.trace.accumulates = _steps_to_an_update.get(optimizer, 1)
+    if traced_facts.thread.trace is not None:
+        traced_facts.thread.trace.accumulates = _steps_to_an_update.get(optimizer, 1)
 
 
 def _time_split_and_merge(function: Any, /, *_: Any, **__: Any) -> Advised | None:
     """NNX takes its modules apart before the jitted call, and puts them together after it."""
     watcher = getattr(getattr(function, "jitted_fn", None), "stepwatch_watcher", None)
-    is_timed = watcher is not None and watcher.works_on_a_model and calls.is_recorded()
-    return within(calls.PLAIN_COMPUTE) if is_timed else None
+    is_timed = watcher is not None and watcher.works_on_a_model and known_calls.is_recorded()
+    return within(known_calls.PLAIN_COMPUTE) if is_timed else None

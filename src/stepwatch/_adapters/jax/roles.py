@@ -13,7 +13,7 @@ from typing import Any
 from stepwatch._adapters.jax import batches, pytrees
 from stepwatch._adapters.jax.batches import Arguments, Batch, Position
 from stepwatch._adapters.jax.pytrees import Getter, Shapes
-from stepwatch._adapters.jax.traces import Trace
+from stepwatch._adapters.jax.traced_facts import Trace
 from stepwatch._recorder import run_state
 
 Given = tuple[tuple[Any, ...], dict[str, Any]]  # a call's `args` and `kwargs`

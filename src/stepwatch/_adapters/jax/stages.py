@@ -10,7 +10,7 @@ from stepwatch._adapters.jax.watcher import Watcher
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, stand_in
 from stepwatch._recorder import identities
-from stepwatch._recorder.hot import Probe, Routine, core
+from stepwatch._recorder.hot import Probe, Replayer, core
 
 _watchers: dict[int, Watcher] = {}  # by the `id` of a traced, lowered or compiled function
 
@@ -18,7 +18,7 @@ _watchers: dict[int, Watcher] = {}  # by the `id` of a traced, lowered or compil
 def attach(patches: Patches, jax: Any) -> None:
     for advance in ("Traced.lower", "Lowered.compile"):
         patches.advise(jax.stages, advance, _hand_on, None)
-    watching = Routine(core, _watch_call, frames=1, by_subject=True)
+    watching = Replayer(core, _watch_call, frames=1, by_subject=True)
     patches.advise(jax.stages, "Compiled.__call__", watching, None)
 
 
@@ -31,7 +31,7 @@ def watched(jitted: Any, watcher: Watcher) -> Probe:
     # These trace the function, and a later call finds that trace in JAX's cache.
     advices: dict[str, Any] = {"lower": staging, "trace": staging, "eval_shape": watcher.observe}
     own = {n: stand_in(getattr(jitted, n), one) for n, one in advices.items() if hasattr(jitted, n)}
-    return stand_in(jitted, watcher.routine(), own={**own, "stepwatch_watcher": watcher})
+    return stand_in(jitted, watcher.replayer(), own={**own, "stepwatch_watcher": watcher})
 
 
 def _follow(stage: Any, watcher: Watcher | None) -> None:
@@ -48,5 +48,5 @@ def _hand_on(stage: Any, /, *_: Any, **__: Any) -> Advised:
 
 def _watch_call(compiled: Any, /, *args: Any, **kwargs: Any) -> Advised | None:
     watcher = _watchers.get(id(compiled))
-    identities.number_of(compiled)  # so that no habit outlives it
+    identities.number_of(compiled)  # so that no replay outlives it
     return watcher.advice_for_a_stage(compiled, *args, **kwargs) if watcher else None

@@ -1,4 +1,4 @@
-"""What is left to do in Python for a training step whose records a `Routine` repeats."""
+"""What is left to do in Python for a training step whose records a `Replayer` repeats."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.jax import calls, costs, pytrees, traces, updates
-from stepwatch._adapters.jax.calls import Plan, RecordedCall
+from stepwatch._adapters.jax import costs, known_calls, pending_updates, pytrees, traced_facts
+from stepwatch._adapters.jax.known_calls import Plan, RecordedCall
 from stepwatch._adapters.jax.roles import Given
-from stepwatch._adapters.jax.traces import Trace
+from stepwatch._adapters.jax.traced_facts import Trace
 from stepwatch._devices import waiter
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
@@ -32,17 +32,17 @@ class SteadyStep:
         self._kinds, self._keywords = [*map(type, given[0])], _kinds_in(given[1])
         self._lead = self._batch.lead if self._batch else None
         self._lead_shape = getattr(pytrees.leaf_at(self._lead, given), "shape", None)
-        self._owed, self._calls = updates.owed(), costs.of_the_run().calls
+        self._pending, self._calls = pending_updates.pending(), costs.of_the_run().calls
         self._waiter = waiter.if_started()
         self._given, self._seen = _NO_CALL, Trace()
 
     def begin(self, /, *args: Any, **kwargs: Any) -> bool:
-        given, thread = (args, kwargs), traces.thread
-        if self._owed or thread.trace is not None or [*map(type, args)] != self._kinds:
+        given, thread = (args, kwargs), traced_facts.thread
+        if self._pending or thread.trace is not None or [*map(type, args)] != self._kinds:
             return False
         if (kwargs or self._keywords) and _kinds_in(kwargs) != self._keywords:
             return False
-        if not calls.is_top_level():
+        if not known_calls.is_top_level():
             return False
         try:
             if self._lead and self._lead(given).shape != self._lead_shape:
@@ -57,9 +57,9 @@ class SteadyStep:
 
     def end(self, outputs: Any) -> bool:
         given, seen = self._given, self._seen
-        self._given, traces.thread.trace = _NO_CALL, None
+        self._given, traced_facts.thread.trace = _NO_CALL, None
         if not (self._waiter and self._waiter.skips()):
-            calls.follow(self._plan.role, given, outputs)
+            known_calls.follow(self._plan.role, given, outputs)
         if seen.was_made or seen.gradients or seen.applies_updates:  # traced anew
             core.mark(ops.BACKWARD, 0, ops.RETURNS_GRADIENTS)
             spans.COMPUTE.leave(ops.FORWARD_END)
@@ -72,7 +72,7 @@ class SteadyStep:
         return False
 
     def fail(self) -> None:
-        self._given, self._seen, traces.thread.trace = _NO_CALL, Trace(), None
+        self._given, self._seen, traced_facts.thread.trace = _NO_CALL, Trace(), None
 
 
 class SteadyStage(SteadyStep):

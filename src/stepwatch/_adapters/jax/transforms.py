@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch._adapters.jax import calls, costs, pytrees, stages, traces
+from stepwatch._adapters.jax import costs, known_calls, pytrees, stages, traced_facts
 from stepwatch._adapters.jax.roles import Given
-from stepwatch._adapters.jax.traces import Gradient, Trace
+from stepwatch._adapters.jax.traced_facts import Gradient, Trace
 from stepwatch._adapters.jax.watcher import Watcher
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller, stand_in
@@ -20,7 +20,7 @@ _BODY_OF = {"scan": (0, "f"), "fori_loop": (2, "body_fun"), "while_loop": (1, "b
 
 
 def attach(patches: Patches, jax: Any) -> None:
-    if calls.is_top_level is bool:
+    if known_calls.is_top_level is bool:
         patches.lose("steps")
         return
     # JAX names the user's line in its errors, and would take a frame of ours for that.
@@ -54,7 +54,7 @@ def _watch_jitted(jitted: Any, function: Any) -> Any:
 
 
 def _watch_mapped(mapped: Any, function: Any) -> Any:
-    return stand_in(mapped, Watcher(function, is_mapped=True).routine())
+    return stand_in(mapped, Watcher(function, is_mapped=True).replayer())
 
 
 def _watch_gradients(fun: Any, argnums: Any = 0, *_: Any, **__: Any) -> Advised:
@@ -63,12 +63,12 @@ def _watch_gradients(fun: Any, argnums: Any = 0, *_: Any, **__: Any) -> Advised:
 
 def _take_gradient(watcher: Watcher, positions: Any, /, *args: Any, **kwargs: Any) -> Advised:
     gradient = _gradient_of(positions, (args, kwargs))
-    if gradient is not None and calls.is_recorded():
+    if gradient is not None and known_calls.is_recorded():
         return watcher.call_eagerly((args, kwargs), Trace((gradient,)))
-    if gradient is not None and traces.thread.trace is not None:
-        traces.thread.trace.gradients += (gradient,)
+    if gradient is not None and traced_facts.thread.trace is not None:
+        traced_facts.thread.trace.gradients += (gradient,)
     # Gradients that the loss itself takes, as a penalty does, are no sign of parameters.
-    return traces.run(Trace())
+    return traced_facts.run(Trace())
 
 
 def _gradient_of(positions: Any, given: Given) -> Gradient | None:

@@ -8,14 +8,22 @@ from enum import Enum
 from types import FunctionType
 from typing import Any
 
-from stepwatch._adapters.jax import calls, compiler, costs, pytrees, roles, traces, updates
-from stepwatch._adapters.jax.calls import Plan, RecordedCall
+from stepwatch._adapters.jax import (
+    costs,
+    known_calls,
+    pending_updates,
+    pytrees,
+    roles,
+    traced_facts,
+    xla_compiles,
+)
+from stepwatch._adapters.jax.known_calls import Plan, RecordedCall
 from stepwatch._adapters.jax.roles import Call, Given, Kind, Role
 from stepwatch._adapters.jax.steady import SteadyStage, SteadyStep
-from stepwatch._adapters.jax.traces import Trace
+from stepwatch._adapters.jax.traced_facts import Trace
 from stepwatch._adapters.stand_ins import Advised
 from stepwatch._recorder import compiles, identities
-from stepwatch._recorder.hot import Routine, core
+from stepwatch._recorder.hot import Replayer, core
 
 _VALUED_FLAGS = (bool, str, Enum)
 _FLAGS = (*_VALUED_FLAGS, type(None))
@@ -26,7 +34,7 @@ class Watcher:
     """Watches one function. Each variant of it has a role: `step(train=False)` is other code."""
 
     def __init__(self, function: Any, *, is_loop: bool = False, is_mapped: bool = False) -> None:
-        self._memory = traces.memory_of(function)
+        self._memory = traced_facts.memory_of(function)
         self._is_loop, self._is_mapped = is_loop, is_mapped
         while isinstance(function, functools.partial):
             function = function.func
@@ -39,8 +47,8 @@ class Watcher:
         self.is_method = isinstance(function, FunctionType) and parameters[:1] == ("self",)
         self.static: tuple[int | str, ...] = ()  # the arguments whose values are compiled in
 
-    def routine(self) -> Routine:
-        return Routine(core, self.advice, frames=1)
+    def replayer(self) -> Replayer:
+        return Replayer(core, self.advice, frames=1)
 
     def advice(self, /, *args: Any, **kwargs: Any) -> Advised | None:
         """For a function that JAX traces."""
@@ -51,7 +59,7 @@ class Watcher:
         return self._advise((args, kwargs), SteadyStage)
 
     def _advise(self, given: Given, steady: type[SteadyStep]) -> Advised | None:
-        if not calls.is_recorded():
+        if not known_calls.is_recorded():
             return self.observe(*given[0], **given[1])
         plan = self._plans.get(_variant_of(given))
         if plan is None or plan.role.models_known != len(roles.models()):
@@ -65,8 +73,8 @@ class Watcher:
 
     def observe(self, /, *args: Any, **kwargs: Any) -> Advised:
         """Leaves no record, and tells the enclosing trace what the call does."""
-        seen, outer = Trace(), traces.thread.trace
-        outputs = yield from traces.run(seen)
+        seen, outer = Trace(), traced_facts.thread.trace
+        outputs = yield from traced_facts.run(seen)
         trace = self._memory.complete(_variant_of((args, kwargs)), seen)
         if outer is not None:
             outer.include(trace, is_looped=self._is_loop)
@@ -74,13 +82,13 @@ class Watcher:
 
     def _call_anew(self, given: Given) -> Advised:
         """The call must show its role, so its records follow it. Its work has barely begun."""
-        seen, entered = Trace(), calls.PLAIN_COMPUTE.enter()
+        seen, entered = Trace(), known_calls.PLAIN_COMPUTE.enter()
         costs.of_the_run().forget_others()
         try:
-            outputs = yield from traces.run(seen)
+            outputs = yield from traced_facts.run(seen)
         finally:
             if entered:
-                calls.PLAIN_COMPUTE.leave()
+                known_calls.PLAIN_COMPUTE.leave()
         recording = self._record(self._learn(given, outputs, seen), given)
         self._was_traced = seen.was_made
         with contextlib.suppress(StopIteration):
@@ -95,17 +103,17 @@ class Watcher:
         is_eager: bool = False,
         steady: type[SteadyStep] | None = None,
     ) -> Advised:
-        seen, was_owed = Trace(), bool(updates.owed())
+        seen, was_pending = Trace(), bool(pending_updates.pending())
         if plan.role.kind is Kind.UPDATE:
-            yield from calls.run_update(plan.role, given, traces.run(seen))
+            yield from known_calls.run_update(plan.role, given, traced_facts.run(seen))
         elif plan.role.kind is not Kind.HELPER:
-            outputs, place = yield from calls.run_model(plan, given, traces.run(seen))
+            outputs, place = yield from known_calls.run_model(plan, given, traced_facts.run(seen))
             if is_eager:
                 if plan.training:
-                    updates.after_call(plan.training, plan.role, place.site, given, outputs)
+                    pending_updates.after_call(plan.training, plan.role, place.site, given, outputs)
                 return
             self._conclude(plan, place.site, given, outputs, seen)
-            if steady and not (was_owed or seen.was_made or seen.shows_learning):
+            if steady and not (was_pending or seen.was_made or seen.shows_learning):
                 self._repeat(steady, plan, place, given)
 
     def _repeat(
@@ -117,14 +125,14 @@ class Watcher:
             return
         if place.counts_down is not False and (plan.role.calls_to_an_update or 1) == 1:
             step = steady(plan, place, given, self._name, self._conclude)
-            is_a_tick = bool(place.counts_down)
-            core.repeat(begin=step.begin, end=step.end, fail=step.fail, counts_down=is_a_tick)
+            is_counted = bool(place.counts_down)
+            core.repeat(begin=step.begin, end=step.end, fail=step.fail, counts_down=is_counted)
 
     def _conclude(self, plan: Plan, site: int, given: Given, outputs: Any, seen: Trace) -> None:
         if seen.shows_learning:  # traced again, perhaps for another model
             plan = self._learn(given, outputs, seen)
         if plan.training:
-            updates.after_call(plan.training, plan.role, site, given, outputs)
+            pending_updates.after_call(plan.training, plan.role, site, given, outputs)
             costs.of_the_run().called(self._name, self._was_traced or seen.was_made)
             self._was_traced = False
 
@@ -154,11 +162,13 @@ class Watcher:
         return found
 
     def _plan_for(self, role: Role, given: Given) -> Plan:
-        compiler.note_flags()
+        xla_compiles.note_flags()
         if role.kind not in (Kind.STEP, Kind.GRADIENT):
             return Plan(role, identities.number_of(self._memory), None, self.is_method)
         known = self._plans.get(_variant_of(given))
-        training = updates.training_of(self._name, role, given, known.training if known else None)
+        training = pending_updates.training_of(
+            self._name, role, given, known.training if known else None
+        )
         return Plan(role, training.optimizer, training, self.is_method)
 
 

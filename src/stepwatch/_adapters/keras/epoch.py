@@ -13,8 +13,8 @@ from stepwatch._adapters.stand_ins import Advised, original_of, stand_in, within
 from stepwatch._devices import arrays, waiter
 from stepwatch._passive import attribute
 from stepwatch._recorder import identities, session
-from stepwatch._recorder.hot import CallFailed, Routine, core
-from stepwatch._recorder.sizes import batch_size
+from stepwatch._recorder.batch_sizes import batch_size
+from stepwatch._recorder.hot import CallFailed, Replayer, core
 from stepwatch._runfile import notes, ops
 from stepwatch._runfile.ops import UNKNOWN_SIZE
 
@@ -54,7 +54,7 @@ class Epoch:
         self._accumulates = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
         self._computing, self._size = False, UNKNOWN_SIZE
         # Not kept on self: that cycle would hold the feed open until the next collection.
-        vars(model)["train_function"] = stand_in(self._train, Routine(core, self._step))
+        vars(model)["train_function"] = stand_in(self._train, Replayer(core, self._step))
 
     def end(self) -> None:
         if original_of(vars(self._model).get("train_function")) is self._train:
@@ -123,7 +123,7 @@ class OnJax(Epoch):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._next: Any = stand_in(next, Routine(core, self._fetch))
+        self._next: Any = stand_in(next, Replayer(core, self._fetch))
 
     def end(self) -> None:
         self._next = next  # the cycle would hold the feed open until the next collection

@@ -15,7 +15,7 @@ from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._recorder import names, settings
-from stepwatch._recorder.hot import Routine, core
+from stepwatch._recorder.hot import Replayer, core
 from stepwatch._runfile import phases
 
 _EPOCHS = {"tensorflow": epochs.OnTensorFlow, "jax": epochs.OnJax, "torch": epochs.OnTorch}
@@ -54,7 +54,7 @@ def _attach_back_end(patches: Patches, backend: str) -> bool:
         optional = importlib.import_module("tensorflow.python.data.ops.optional_ops")
         patches.advise(optional, "_OptionalImpl.get_value", epochs.see_batch, "samples")
     loops = importlib.import_module(f"keras.src.backend.{backend}.trainer")
-    timing = Routine(core, epochs.time_next, by_subject=True)
+    timing = Replayer(core, epochs.time_next, by_subject=True)
     return bool(patches.advise(loops, f"{_ITERATORS[backend]}.__next__", timing, "steps"))
 
 
@@ -95,9 +95,9 @@ def _note_flags(model: Any, kind: type[epochs.Epoch]) -> None:
     if kind is not epochs.OnTorch and model.run_eagerly:
         settings.flag_is_on("run_eagerly", "run_eagerly")
     if kind is epochs.OnJax:
-        from stepwatch._adapters.jax import compiler
+        from stepwatch._adapters.jax import xla_compiles
 
-        compiler.note_flags(is_jitted=model.jit_compile and not model.run_eagerly)
+        xla_compiles.note_flags(is_jitted=model.jit_compile and not model.run_eagerly)
 
 
 def _after_steps(*_: Any, **__: Any) -> None:

@@ -14,8 +14,8 @@ from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller, within
 from stepwatch._recorder import bounds, compiles, identities, names, settings
-from stepwatch._recorder.hot import Routine, core
-from stepwatch._recorder.pure_python import Advice
+from stepwatch._recorder.hot import Replayer, core
+from stepwatch._recorder.hot_types import Advice
 from stepwatch._runfile import ops, phases
 
 _marks_of: weakref.WeakKeyDictionary[Any, list[tuple[int, int]]] = weakref.WeakKeyDictionary()
@@ -25,11 +25,11 @@ def attach(patches: Patches, tf: Any) -> None:
     importlib.import_module("tensorflow.python")
     python, traced = sys.modules["tensorflow.python"], "eager.polymorphic_function"
     fetch, loader = "data.ops.iterator_ops.OwnedIterator", "data.ops.dataset_ops.DatasetV2"
-    fetching = loading.with_shortcut(_if_eager(loading.fetching))
+    fetching = loading.with_fast_path(_if_eager(loading.fetching))
     if patches.advise(python, f"{fetch}.__next__", fetching, phases.DATA):
         patches.advise(python, f"{loader}.__iter__", _if_eager(loading.opening), phases.DATA)
-    timing = Routine(core, _if_eager(_time_call))
-    marking = Routine(core, _mark_call, by_subject=True)
+    timing = Replayer(core, _if_eager(_time_call))
+    marking = Replayer(core, _mark_call, by_subject=True)
     for path, advice, loses in (
         ("polymorphic_function.Function.__call__", timing, phases.COMPUTE),
         ("concrete_function.ConcreteFunction._call_flat", marking, "updates"),
@@ -73,8 +73,8 @@ def _mark_call(function: Any, /, *_: Any, **__: Any) -> Advised:
         _note_in_graph(*marks)
         return
     flags = ops.LEARNS if marks else 0
-    is_a_tick = (ops.BACKWARD, 0) in marks and bounds.step_seen(caller())
-    core.repeat(begin=_is_eager, counts_down=is_a_tick)
+    is_counted = (ops.BACKWARD, 0) in marks and bounds.step_seen(caller())
+    core.repeat(begin=_is_eager, counts_down=is_counted)
     core.mark(ops.FORWARD, *ops.pack_call(identities.number_of(function), 0, flags))
     yield
     for op, value in marks:

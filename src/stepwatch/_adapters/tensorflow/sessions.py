@@ -12,9 +12,9 @@ from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller, within
 from stepwatch._recorder import bounds, identities
-from stepwatch._recorder.hot import Routine, core
-from stepwatch._recorder.pure_python import Advice
-from stepwatch._recorder.sizes import batch_size
+from stepwatch._recorder.batch_sizes import batch_size
+from stepwatch._recorder.hot import Replayer, core
+from stepwatch._recorder.hot_types import Advice
 from stepwatch._runfile import ops, phases
 
 _APPLIES = re.compile(r"(Resource)?(Sparse)?Apply")
@@ -33,7 +33,7 @@ class RunKind(enum.Enum):
 
 def attach(patches: Patches, tf: Any) -> None:
     python = sys.modules["tensorflow.python"]
-    timing = Routine(core, _time_run(tf), frames=1, by_subject=True)
+    timing = Replayer(core, _time_run(tf), frames=1, by_subject=True)
     patches.advise(python, "client.session.BaseSession.run", timing, "sessions")
     patches.time(python, "training.saver.Saver.save", spans.CHECKPOINT, phases.CHECKPOINT)
 
@@ -59,10 +59,10 @@ def _time_run(tf: Any) -> Advice:
             return
         kind, optimizers, wanted = classify(session, fetches)
         size = batch_size(feed_dict) if kind is RunKind.LEARNS and feed_dict else None
-        is_a_tick = kind is RunKind.LEARNS and bounds.step_seen(caller())
+        is_counted = kind is RunKind.LEARNS and bounds.step_seen(caller())
         if wanted:
-            identities.number_of(session)  # so that no habit outlives it
-            core.repeat(begin=_likeness(wanted, kind, size), counts_down=is_a_tick)
+            identities.number_of(session)  # so that no replay outlives it
+            core.repeat(begin=_likeness(wanted, kind, size), counts_down=is_counted)
         if kind is RunKind.LEARNS:
             if size is not None:
                 core.mark(ops.SAMPLES, 0, size)

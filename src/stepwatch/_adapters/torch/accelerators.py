@@ -51,7 +51,7 @@ class Accelerators:
             return
         graph_task = getattr(torch._C, "_current_graph_task_id", lambda: -1)
         # Autograd runs backward, and with it hooks and recomputation, on a thread for each device.
-        core.lent_bits, core.is_guest = names.BACKWARD, lambda: graph_task() != -1
+        core.shared_bits, core.is_helper = names.BACKWARD, lambda: graph_task() != -1
         for graph in _GRAPHS:
             patches.advise(torch, f"{graph}.capture_begin", after(self._graphs.begin), None)
             patches.advise(torch, f"{graph}.capture_end", after(self._graphs.end), None)

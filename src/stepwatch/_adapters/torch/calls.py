@@ -8,18 +8,18 @@ from types import FrameType
 from typing import Any
 
 from stepwatch._adapters.patches import Patches
-from stepwatch._adapters.torch import settings
+from stepwatch._adapters.torch import torch_settings
 from stepwatch._adapters.torch.accelerators import Accelerators
 from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_parameters
-from stepwatch._adapters.torch.padding import PaddingCounter
+from stepwatch._adapters.torch.padding_counter import PaddingCounter
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._devices import copies
 from stepwatch._passive import attribute
 from stepwatch._recorder import bounds, call_sites, faults, identities, names, stacks
+from stepwatch._recorder.batch_sizes import batch_size
 from stepwatch._recorder.call_sites import Site
 from stepwatch._recorder.hot import Memo, core
-from stepwatch._recorder.pure_python import Description, Repeat
-from stepwatch._recorder.sizes import batch_size
+from stepwatch._recorder.hot_types import Description, Repeat
 from stepwatch._runfile import ops
 
 _MOST_KNOWN_OPTIMIZERS = 4096
@@ -62,8 +62,8 @@ class Calls:
                 rows, columns = self._shape(inputs)
             model = 0 if site.is_loss else identities.number_of(module)
             _, value = ops.pack_call(model, site.number, flags)
-            ticks = not site.is_loss and bounds.call_seen(frame, site.number)
-            repeat: Repeat | None = value, at + 1 if isinstance(at, int) else at, ticks
+            is_counted = not site.is_loss and bounds.call_seen(frame, site.number)
+            repeat: Repeat | None = value, at + 1 if isinstance(at, int) else at, is_counted
             if counter := self._padding.get(key):
                 repeat = None
                 if not counter.count(inputs, args, kwargs):
@@ -96,7 +96,7 @@ class Calls:
             self._note_device_of(weights)
         if site.number and not site.is_loss:
             self._has_seen_a_model = True
-            settings.note_autocast()
+            torch_settings.note_autocast()
             given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
             sized = (at for at, value in given.items() if self._shape(value)[0])
             site.argument = "input_ids" if "input_ids" in kwargs else next(sized, None)
@@ -175,7 +175,7 @@ class Calls:
 
     def _update(self, frame: FrameType, args: Args, kwargs: Kwargs) -> Description:
         optimizer = args[0] if args else None
-        settings.add_optimizer(optimizer)
+        torch_settings.add_optimizer(optimizer)
         number = identities.find(optimizer) or self._number_of_new(optimizer)
         # A fused optimizer is called even when its gradient scaler has found an overflow.
         if not isinstance(overflow := attribute(optimizer, "found_inf"), self._tensor):

@@ -9,11 +9,11 @@ from typing import Any
 from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, Function, within
-from stepwatch._adapters.torch import slow_samples
+from stepwatch._adapters.torch import sample_timer
 from stepwatch._passive import attribute
 from stepwatch._recorder import session, usage
-from stepwatch._recorder.hot import ON, Shortcut, core
-from stepwatch._recorder.pure_python import INDEXING, MAKING
+from stepwatch._recorder.hot import ON, FastPath, core
+from stepwatch._recorder.hot_types import INDEXING, MAKING
 from stepwatch._runfile import phases
 
 _BRIEF_NS, _BRIEF_SAMPLE_NS = 1_000_000, 100_000
@@ -26,10 +26,10 @@ def attach(patches: Patches, torch: Any) -> None:
     if patches.advise(torch, f"{base}.__next__", loading.fetching, phases.DATA):
         patches.advise(torch, "utils.data.DataLoader.__iter__", _opening, phases.DATA)
         patches.advise(torch, "utils.data.DataLoader.__len__", loading.measuring, None)
-        counting = Shortcut(INDEXING, _count_indices, _sizes_of_iterator, spans.DATA)
+        counting = FastPath(INDEXING, _count_indices, _sizes_of_iterator, spans.DATA)
         patches.advise(torch, f"{base}._next_index", counting, None)
     advice = functools.partial(_time_making, torch.utils.data.get_worker_info)
-    making = Shortcut(MAKING, advice, _trainers_fetchers, spans.DATA)
+    making = FastPath(MAKING, advice, _trainers_fetchers, spans.DATA)
     for fetcher in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
         patches.advise(torch, f"utils.data._utils.fetch.{fetcher}.fetch", making, None)
 
@@ -60,7 +60,7 @@ def _time_making(worker_info: Function, fetcher: Any, indices: Any = None, /) ->
     began, cpu = core.now(), cpu_clock()
     asked = None
     if type(fetcher).__name__ == "_MapDatasetFetcher" and core.state == ON:
-        timed = slow_samples.timed(fetcher, indices, in_a_worker=worker is not None)
+        timed = sample_timer.timed(fetcher, indices, in_a_worker=worker is not None)
         asked = None if timed is None else ((fetcher, timed), dict[str, Any]())
     if worker is None:
         yield asked

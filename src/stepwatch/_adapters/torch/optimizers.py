@@ -10,10 +10,10 @@ from typing import Any
 from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
-from stepwatch._adapters.torch import settings
+from stepwatch._adapters.torch import torch_settings
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._recorder import stacks
-from stepwatch._recorder.pure_python import Describer
+from stepwatch._recorder.hot_types import Describer
 from stepwatch._runfile import ops, phases
 
 
@@ -33,7 +33,7 @@ def attach(patches: Patches, torch: Any, describe: Describer) -> None:
 
     def on_new_optimizer(optimizer: Any) -> Advised:
         yield
-        settings.add_optimizer(optimizer)
+        torch_settings.add_optimizer(optimizer)
         time_class(type(optimizer))
 
     if patches.advise(base, "_patch_step_function", on_new_optimizer, phases.OPTIMIZER):

@@ -10,9 +10,9 @@ from statistics import fmean, median_low
 import numpy as np
 
 from stepwatch._analysis.comparisons import differences
+from stepwatch._analysis.comparisons.compared import Compared, PhaseChange, Side
 from stepwatch._analysis.comparisons.intervals import LEAST_ERROR, t_quantile
-from stepwatch._analysis.comparisons.pace import OCCASIONAL, RunPace, error_of_sum
-from stepwatch._analysis.comparisons.results import Compared, PhaseChange, Side
+from stepwatch._analysis.comparisons.run_pace import OCCASIONAL, RunPace, error_of_sum
 from stepwatch._runfile import phases
 
 # Until repeats show how much runs differ, they are taken to differ by this much at least,

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from stepwatch._analysis.comparisons.pace import RunPace
-from stepwatch._analysis.comparisons.results import Difference
+from stepwatch._analysis.comparisons.compared import Difference
+from stepwatch._analysis.comparisons.run_pace import RunPace
 
 _APART, _SURE = 0.1, 4  # a share of the larger loss; standard errors
 

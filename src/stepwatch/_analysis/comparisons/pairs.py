@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from stepwatch._analysis.comparisons.results import Compared
+from stepwatch._analysis.comparisons.compared import Compared
 
 _NARROW = 1.11  # the interval's upper end over its lower
 

@@ -9,8 +9,8 @@ from statistics import fmean
 
 import numpy as np
 
+from stepwatch._analysis.comparisons.compared import Ceiling, FailedFeed, Ranking, TimedFeed
 from stepwatch._analysis.comparisons.intervals import LEAST_ERROR, t_quantile
-from stepwatch._analysis.comparisons.results import Ceiling, FailedFeed, Ranking, TimedFeed
 from stepwatch._analysis.results import SCHEMA
 from stepwatch._units import duration, percent
 

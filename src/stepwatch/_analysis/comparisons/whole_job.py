@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.comparisons.pace import OCCASIONAL, RunPace, pace_of
+from stepwatch._analysis.comparisons.run_pace import OCCASIONAL, RunPace, pace_of
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.live.position import JOB, position_if_not_stopped
 from stepwatch._analysis.training import Training

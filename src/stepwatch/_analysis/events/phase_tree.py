@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwatch._analysis.events.notes import LOST, Name, names_of
+from stepwatch._analysis.events.lookups import LOST, Name, names_of
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Ints

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import LOST, names_of
+from stepwatch._analysis.events.lookups import LOST, names_of
 from stepwatch._analysis.events.phase_tree import PhaseTree, Stack
 from stepwatch._analysis.events.positions import among, covering, merge
 from stepwatch._runfile import ops

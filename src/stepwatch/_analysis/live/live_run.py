@@ -53,7 +53,7 @@ class LiveRun:
         state = status.status_of(launchers, [chosen.file])
         if launchers and state != "running" and status.status_of(launchers, []) == "running":
             state = "running" if not chosen.has_steps else state  # its next process may train
-        progress = progress_of(chosen.training, state)
+        progress = progress_of(chosen.training, state, launchers)
         if chosen.file.rank or (chosen.file.ranks or 0) > 1:
             state, progress = self._among_peers(chosen, state, progress)
         return live_state(chosen.training, state, progress)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from stepwatch._analysis.events.notes import JobPlan
+from stepwatch._analysis.events.lookups import JobPlan
 from stepwatch._analysis.loop.rules import INFERRED, MARKS, TRAINER, Reason
 from stepwatch._analysis.table.epochs import RecordedEpoch, epochs_of
 from stepwatch._analysis.training import Training
@@ -113,11 +113,11 @@ def _by_plan(training: Training, plan: JobPlan, bounds: Bounds, now: Position) -
 
 def _by_bounds(training: Training, bounds: Bounds, now: Position) -> Position | None:
     steps = training.table.steps
-    ticks_a_step = _ticks_a_step(bounds.done, int(steps.count[steps.host_start <= bounds.at].sum()))
-    if not (bounds.total and ticks_a_step):
+    ratio = _loop_steps_a_step(bounds.done, int(steps.count[steps.host_start <= bounds.at].sum()))
+    if not (bounds.total and ratio):
         return None
-    left = round(bounds.total / ticks_a_step) - now.done
-    is_exact = bounds.exact and ticks_a_step == int(ticks_a_step)
+    left = round(bounds.total / ratio) - now.done
+    is_exact = bounds.exact and ratio == int(ratio)
     epoch, epochs = now.epoch or bounds.epoch, now.epochs or bounds.epochs
     if now.epoch and not now.epochs and bounds.epoch and bounds.epochs:
         # After a resume or a fold, the script may number its epochs otherwise than the run does.
@@ -137,15 +137,15 @@ def _by_bounds(training: Training, bounds: Bounds, now: Position) -> Position | 
     )
 
 
-def _ticks_a_step(ticks: int, steps: int) -> float | None:
-    """The recorder counts ticks, of which a step may have several. The last step may be open."""
-    if 0 <= ticks - steps <= 1:
+def _loop_steps_a_step(counted: int, steps: int) -> float | None:
+    """Returns how many of the recorder's loop steps make a step. The last one may be open."""
+    if 0 <= counted - steps <= 1:
         return 1
     if steps < _FEWEST_STEPS_FOR_A_RATIO:
         return None
-    wholes = range(max(1, ticks // (steps + 1)), ticks // steps + 2)
-    fitting = [one for one in wholes if abs(ticks - one * steps) <= one]
-    return min(fitting, key=lambda one: abs(ticks - one * steps), default=ticks / steps)
+    wholes = range(max(1, counted // (steps + 1)), counted // steps + 2)
+    fitting = [one for one in wholes if abs(counted - one * steps) <= one]
+    return min(fitting, key=lambda one: abs(counted - one * steps), default=counted / steps)
 
 
 def _by_one_pass(plan: JobPlan, now: Position) -> Position | None:

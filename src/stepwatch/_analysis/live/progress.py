@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections.abc import Sequence
 
-from stepwatch._analysis.events.notes import Frame, frames_of
+from stepwatch._analysis.events.lookups import Frame, frames_of
 from stepwatch._analysis.live import eta
 from stepwatch._analysis.live.position import position_of
 from stepwatch._analysis.memory import growth_of
@@ -14,6 +15,7 @@ from stepwatch._analysis.results import Hang, Progress, StackFrame
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import notes, phases
 from stepwatch._runfile.notes import CurrentStacks, Idle
+from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.writer import is_local
 
 _HEARTBEAT_S = 2.0
@@ -24,7 +26,10 @@ _OF_A_STEP = (phases.DATA, phases.TRANSFER, phases.SYNC, *phases.MODEL_WORK)
 _NEVER_HUNG = (phases.COMPILE, phases.PAUSED, phases.STARTUP, phases.SHUTDOWN, phases.UNRECORDED)
 
 
-def progress_of(training: Training | None, status: str | None) -> Progress:
+def progress_of(
+    training: Training | None, status: str | None, launchers: Sequence[ProcessFile] = ()
+) -> Progress:
+    """`launchers` may know the queue's time limit."""
     progress = Progress(eta_s=0.0, eta_range_s=[0.0, 0.0]) if status == "finished" else Progress()
     if training is None:
         return progress
@@ -40,7 +45,8 @@ def progress_of(training: Training | None, status: str | None) -> Progress:
         step_in_epoch=position.in_epoch,
         steps_per_epoch=position.epoch_length,
     )
-    if (deadline := process.file.note(notes.Process).deadline) and progress.at:
+    limits = (file.note(notes.Process).deadline for file in (process.file, *launchers))
+    if (deadline := next(filter(None, limits), None)) and progress.at:
         left_s = deadline - progress.at
         # A job that lives on long after it has had its limit raised.
         progress = dataclasses.replace(progress, deadline_s=left_s if left_s > -_GRACE_S else None)

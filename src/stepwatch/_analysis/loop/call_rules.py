@@ -20,7 +20,7 @@ from stepwatch._analysis.events.positions import (
     numbered,
 )
 from stepwatch._analysis.events.tables import Events, ModelCalls
-from stepwatch._analysis.loop import environments
+from stepwatch._analysis.loop import environment_lines
 from stepwatch._analysis.loop.rules import Label, Purpose, first_label
 from stepwatch._runfile.columns import Flags, Ints
 from stepwatch._runfile.notes import CallSite
@@ -53,7 +53,7 @@ class CallGroup:
 
     @property
     def acts(self) -> bool:
-        return self.leads_to_environment or bool(environments.lines_of(self.site))
+        return self.leads_to_environment or bool(environment_lines.lines_of(self.site))
 
     @property
     def place(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import call_sites_of
+from stepwatch._analysis.events.lookups import call_sites_of
 from stepwatch._analysis.events.phase_tree import UNUSED_DATA
 from stepwatch._analysis.events.positions import (
     distinct,

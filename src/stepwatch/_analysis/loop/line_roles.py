@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import Frame, SampledStack
+from stepwatch._analysis.events.lookups import Frame, SampledStack
 from stepwatch._analysis.events.positions import covering, last_before, next_after
 from stepwatch._analysis.events.tables import Events
 from stepwatch._analysis.events.timeline import Timeline
-from stepwatch._analysis.loop import environments
+from stepwatch._analysis.loop import environment_lines
 from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Ints
@@ -40,7 +40,7 @@ class LineRoles(LoopSource):
         cls, source: LoopSource, acting: list[CallSite], *, times_data: bool, times_updates: bool
     ) -> LineRoles:
         """Returns the roles, given the sites of the calls that make rollouts."""
-        environment = [line for site in acting for line in environments.lines_of(site)]
+        environment = [line for site in acting for line in environment_lines.lines_of(site)]
         return cls(
             read=source.read,
             model=source.model,

@@ -8,10 +8,11 @@ import numpy as np
 
 from stepwatch._analysis.events.positions import among, count_before, first_of_each, next_after
 from stepwatch._analysis.events.tables import UNKNOWN, Counts, Events, ModelCalls
-from stepwatch._analysis.loop import environments
+from stepwatch._analysis.loop import environment_lines
 from stepwatch._analysis.loop.step_rules import StepBounds
 from stepwatch._runfile.columns import Ints, constant, sums
 from stepwatch._runfile.notes import CallSite
+from stepwatch._runfile.ops import MOST_COLUMNS
 
 
 def per_step(steps: StepBounds, at: Ints, counts: Ints) -> Ints:
@@ -46,7 +47,9 @@ def input_calls(
     counts = (row >= 0) & (calls.at < np.append(next_after(events.learning, steps.start), 0)[row])
     calls, row = calls[counts], row[counts]
     first = first_of_each(row)
-    repeats = [n for n, one in sites.items() if one.is_recurrent and not environments.lines_of(one)]
+    repeats = [
+        n for n, one in sites.items() if one.is_recurrent and not environment_lines.lines_of(one)
+    ]
     is_like_first = calls.site == calls.site[first][np.cumsum(first) - 1]
     return calls[first | (is_like_first & ~among(calls.site, np.array(repeats, int)))]
 
@@ -57,7 +60,7 @@ def environment_steps(events: Events, acting: ModelCalls, sites: Mapping[int, Ca
         return events.environment_steps
     busiest = int(np.bincount(acting.site).argmax())
     site, acting = sites.get(busiest, CallSite()), acting[acting.site == busiest]
-    is_unknown = site.is_optional or not environments.lines_of(site)
+    is_unknown = site.is_optional or not environment_lines.lines_of(site)
     return Counts(acting.at, np.full(len(acting), UNKNOWN) if is_unknown else acting.samples)
 
 
@@ -65,5 +68,6 @@ def last_input(calls: ModelCalls) -> float:
     """Returns the size of the last call's input, over the largest that its site had before."""
     calls = calls[~calls.is_loss & (calls.samples > 0)]
     own = calls[calls.site == calls.site[-1]] if len(calls) else calls
-    amounts = np.maximum(own.samples, own.tokens)
+    rows, columns = np.divmod(own.shape, MOST_COLUMNS + 1)
+    amounts = rows * np.maximum(columns, 1)
     return float(amounts[-1] / amounts[:-1].max()) if len(own) > 1 else 1.0

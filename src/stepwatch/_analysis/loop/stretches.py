@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import Name
+from stepwatch._analysis.events.lookups import Name
 from stepwatch._analysis.events.phase_tree import NO_PHASES, SKIPPED_DATA, Stack, automatic
 from stepwatch._analysis.events.positions import (
     among,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import LOST, Name
+from stepwatch._analysis.events.lookups import LOST, Name
 from stepwatch._analysis.results import EpochRow, Means
 from stepwatch._analysis.table.step_table import Metrics, StepTable
 from stepwatch._runfile import phases

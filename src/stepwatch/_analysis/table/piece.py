@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from stepwatch._analysis.events import backdated
-from stepwatch._analysis.events.notes import sampled_stack
+from stepwatch._analysis.events.lookups import sampled_stack
 from stepwatch._analysis.events.phase_tree import SKIPPED_DATA, UNUSED_DATA
 from stepwatch._analysis.events.positions import count_before, next_after, spread
 from stepwatch._analysis.events.tables import BY_TRAINER, UNKNOWN

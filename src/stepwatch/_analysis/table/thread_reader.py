@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stepwatch._analysis.events.notes import LOST, names_of
+from stepwatch._analysis.events.lookups import LOST, names_of
 from stepwatch._analysis.events.phase_tree import PhaseTree
 from stepwatch._analysis.events.timeline import Timeline, without
 from stepwatch._analysis.loop import sizes
@@ -148,8 +148,6 @@ class ThreadReader:
         timeline, loop = self._read(self._file.has_ended)
         piece, settled, quiet = self._piece(timeline, loop, timeline.last)
         piece = dataclasses.replace(piece, steps=piece.steps.lean())
-        recorded = self._tree.translate(self._file, timeline.records.node[-2:-12:-1])
-        paths = filter(None, (self._tree.paths[node] for node in recorded.tolist()))
         return Thread(
             track=self._track,
             table=StepTable.concat([*self._without_leaks(), piece]),
@@ -158,7 +156,7 @@ class ThreadReader:
             loaders=settled.known.loaders,
             skipped=settled.known.skipped,
             silences=quiet,
-            last_phase=next(map(phases.booked_phase, paths), None),
+            last_phase=self._last_phase(timeline),
             last_input=sizes.last_input(loop.events.calls),
             device_known_until=self._device_known_until,
             collectives=self.op_counts[ops.COLLECTIVE],
@@ -167,6 +165,16 @@ class ThreadReader:
             if (opened := self.op_counts[ops.PASS])
             else None,
         )
+
+    def _last_phase(self, timeline: Timeline) -> str | None:
+        """Returns the last phase in the records, or the validation that was found around it."""
+        last = slice(-2, -12, -1)
+        recorded = self._tree.translate(self._file, timeline.records.node[last])
+        for node, booked in zip(recorded.tolist(), timeline.node[last].tolist(), strict=True):
+            if path := self._tree.paths[node]:
+                is_validating = self._tree.inside(phases.VALIDATION)[booked]
+                return phases.VALIDATION if is_validating else phases.booked_phase(path)
+        return None
 
     def _read(self, has_ended: bool) -> tuple[Timeline, LoopFinder]:
         self._backdated = [Records.concat(self._backdated)]

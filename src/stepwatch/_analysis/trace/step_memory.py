@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwatch._analysis.trace.attribution import HostTimeline, Row
 from stepwatch._analysis.trace.profile import cycles_of
-from stepwatch._analysis.trace.tables import like_layers
+from stepwatch._analysis.trace.profile_rows import like_layers
 from stepwatch._analysis.trace.trace_file import Kind, Trace
 from stepwatch._runfile import phases
 from stepwatch._runfile.trial_facts import Place, TrialFacts

@@ -11,8 +11,8 @@ from stepwatch._analysis.events.backdated import Counter
 from stepwatch._analysis.loop.rules import INFERRED
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.training import Training
-from stepwatch._analysis.whatif import loader, queue
-from stepwatch._analysis.whatif.loader import BatchCosts, WorkerStarts
+from stepwatch._analysis.whatif import loader_model, queue
+from stepwatch._analysis.whatif.loader_model import BatchCosts, WorkerStarts
 from stepwatch._analysis.whatif.prediction import NOISE, Change, Prediction
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Floats, constant
@@ -55,11 +55,13 @@ class Replay:
         if (self._table.steps.count != 1).any():
             return None
         if self.workers:
-            return loader.in_workers(self._training, workers, self.workers) if workers else None
+            return (
+                loader_model.in_workers(self._training, workers, self.workers) if workers else None
+            )
         # A batch function runs in the loop, as a loader with no workers does.
         data = self._training.process.thread.basis.get(phases.DATA)
         is_a_function = self._settings.type is None and data and data.source == INFERRED
-        return loader.in_the_loop(self._training, self.workers == 0 or bool(is_a_function))
+        return loader_model.in_the_loop(self._training, self.workers == 0 or bool(is_a_function))
 
     def _use_of_cores(self) -> tuple[float, float]:
         """Of the trainer outside its waits: its cores, and the share not spent waiting for one."""
@@ -116,7 +118,7 @@ class Replay:
 
     def _cold_s(self, change: Change, making: BatchCosts) -> float:
         """What else a change may save: a busy loader in the loop evicts the model's caches."""
-        if self.workers or (making.cpu_share or 0.0) < loader.BUSY:
+        if self.workers or (making.cpu_share or 0.0) < loader_model.BUSY:
             return 0.0
         relief = 1.0 if change.workers else max(0.0, 1 - 1 / self._data_factor(change))
         each = np.minimum(_MOST_COLD_SHARE * self._rest_after(change), making.seconds / 2)

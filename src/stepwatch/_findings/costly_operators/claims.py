@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from stepwatch._analysis.trace.attribution import Row
 from stepwatch._analysis.trace.profile import Profile, seconds_of
-from stepwatch._analysis.trace.tables import grouped
+from stepwatch._analysis.trace.profile_rows import grouped
 from stepwatch._findings import gain, thresholds
 from stepwatch._findings.finding import Finding
 from stepwatch._runfile.phases import BACKWARD

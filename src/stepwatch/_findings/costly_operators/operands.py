@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from stepwatch._analysis.trace.attribution import RECOMPUTATION, Row
 from stepwatch._analysis.trace.profile import CALLS, seconds_of
-from stepwatch._analysis.trace.tables import grouped
+from stepwatch._analysis.trace.profile_rows import grouped
 from stepwatch._findings import thresholds
 from stepwatch._findings.costly_operators.claims import Claims, calls_of
 from stepwatch._findings.finding import Finding

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepwatch._analysis.trace.attribution import PYTHON, Row
 from stepwatch._analysis.trace.profile import ARITHMETIC, CALLS, MEMORY, Profile, seconds_of
-from stepwatch._analysis.trace.tables import grouped
+from stepwatch._analysis.trace.profile_rows import grouped
 from stepwatch._findings.finding import Finding
 from stepwatch._runfile.phases import DATA, OPTIMIZER
 from stepwatch._units import percent

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from stepwatch._analysis import layers, lines
-from stepwatch._analysis.events.notes import call_sites_of, layer_names_of
+from stepwatch._analysis.events.lookups import call_sites_of, layer_names_of
 from stepwatch._analysis.job import Job
 from stepwatch._findings import gain, thresholds
 from stepwatch._findings.costly_settings import costly

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch._analysis import lines, usage
+from stepwatch._analysis import lines, machine_use
 from stepwatch._analysis.job import Job
-from stepwatch._findings import gain, operators, thresholds
+from stepwatch._findings import gain, inspected_operators, thresholds
 from stepwatch._findings.costly_settings import costly
 from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
@@ -19,8 +19,8 @@ def find_too_many_threads(job: Job, ledger: Ledger) -> Iterator[Finding]:
     threads, cores = process.settings.threads or 1, process.cores
     if threads == 1 or not cores or process.device_name:
         return
-    loading = usage.system(job.training, job.workers).workers_cores_used or 0.0
-    waited = usage.run_queue_s(job.training)
+    loading = machine_use.system(job.training, job.workers).workers_cores_used or 0.0
+    waited = machine_use.run_queue_s(job.training)
     is_over = threads + loading >= thresholds.OVERSUBSCRIBED * cores
     if is_over and ledger.severity(waited) == "severe" and ledger.severity(ledger.model_s()):
         fitting = max(1, int(cores - loading))
@@ -41,10 +41,13 @@ def find_too_many_threads(job: Job, ledger: Ledger) -> Iterator[Finding]:
 
 
 def find_one_thread(job: Job, ledger: Ledger) -> Iterator[Finding]:
-    process, seconds = job.training.process, min(operators.in_products_s(job), ledger.model_s())
+    process, seconds = (
+        job.training.process,
+        min(inspected_operators.in_products_s(job), ledger.model_s()),
+    )
     if process.settings.threads != 1 or ledger.severity(seconds) != "severe":
         return
-    loading = usage.system(job.training, job.workers).workers_cores_used or 0.0
+    loading = machine_use.system(job.training, job.workers).workers_cores_used or 0.0
     if (free := int((process.cores or 0) - loading)) > thresholds.IDLE_CORES:
         yield costly(
             ledger,
@@ -64,7 +67,7 @@ def find_unused_device(job: Job, ledger: Ledger) -> Iterator[Finding]:
     settings = job.training.process.settings
     if (
         settings.unused_device
-        and ledger.severity(seconds := operators.in_products_s(job)) == "severe"
+        and ledger.severity(seconds := inspected_operators.in_products_s(job)) == "severe"
     ):
         yield costly(
             ledger,

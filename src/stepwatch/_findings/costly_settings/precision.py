@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stepwatch._analysis import flops
 from stepwatch._analysis.job import Job
-from stepwatch._findings import gain, operators, thresholds
+from stepwatch._findings import gain, inspected_operators, thresholds
 from stepwatch._findings.costly_settings import costly
 from stepwatch._findings.finding import Finding
 from stepwatch._findings.ledger import Ledger
@@ -22,10 +22,10 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         return min(model_s, counted.get(precision, 0) * steps / peaks.get(precision, float("inf")))
 
     if counted.get("float64", 0) > thresholds.MAIN_PART * sum(counted.values()):
-        on_cpu = min(operators.in_products_s(job), model_s)
+        on_cpu = min(inspected_operators.in_products_s(job), model_s)
         is_busy = (
             process.device_name
-            and model_s > thresholds.OPERATOR_S * operators.per_step(job) * steps
+            and model_s > thresholds.OPERATOR_S * inspected_operators.per_step(job) * steps
         )
         seconds = on_cpu or (model_s if is_busy else 0.0)
         if ledger.severity(seconds / 2):

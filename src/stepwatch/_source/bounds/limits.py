@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds import iterables, objects, syntax
-from stepwatch._source.bounds.exits import Exit
 from stepwatch._source.bounds.iterables import LoopCounter
+from stepwatch._source.bounds.loop_exits import Exit
 from stepwatch._source.bounds.nests import Loop, Nest
 from stepwatch._source.bounds.values import Variables
 from stepwatch._source.statements import Statement, names_in, overlap, path_of

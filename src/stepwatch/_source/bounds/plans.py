@@ -8,10 +8,10 @@ import math
 from dataclasses import dataclass, replace
 
 from stepwatch._passive.storage import Unreadable
-from stepwatch._source.bounds import exits, iterables, limits, syntax
-from stepwatch._source.bounds.exits import Exit
+from stepwatch._source.bounds import iterables, limits, loop_exits, syntax
 from stepwatch._source.bounds.iterables import Items, LoopCounter
 from stepwatch._source.bounds.limits import Limit
+from stepwatch._source.bounds.loop_exits import Exit
 from stepwatch._source.bounds.nests import Loop, Nest
 from stepwatch._source.bounds.values import Variables
 from stepwatch._source.statements import callee_of, names_in, overlap, path_of
@@ -53,7 +53,9 @@ class LoopPlan:
         pairs = list(zip(nest.loops, frames, strict=True))
         self.levels = [_level(loop, variables, loop is nest.loops[0]) for loop, variables in pairs]
         self.paced: list[Limit] = []  # they end the job, at a pace that must be measured
-        self._exits = [list(exits.exits_of(loop, nest, variables)) for loop, variables in pairs]
+        self._exits = [
+            list(loop_exits.exits_of(loop, nest, variables)) for loop, variables in pairs
+        ]
         self._spanning: list[Limit] = []  # their counters run on through outer loops
         for at in reversed(range(len(pairs))):
             self._count(at, frames[at])
@@ -77,7 +79,7 @@ class LoopPlan:
             self._apply(bar)
         if at and not inner and level.may_end_early and level.items.numbers:
             level.length = math.inf  # an episode, whose range only keeps it from running forever
-        level.may_skip = exits.may_cut_short(level.loop, self.nest, variables)
+        level.may_skip = loop_exits.may_cut_short(level.loop, self.nest, variables)
         if level.loop.sets_bound or (level.loop.affects_bound and level.items.are_settings):
             level.length = None  # a sweep: the other iterations may have any length
         level.steps = level.iterations * (level.steps_each or 0) or None

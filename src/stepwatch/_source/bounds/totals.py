@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from stepwatch._passive.storage import Unreadable
-from stepwatch._source.bounds import epochs
+from stepwatch._source.bounds import epoch_loops
 from stepwatch._source.bounds.limits import Limit
 from stepwatch._source.bounds.nests import Nest
 from stepwatch._source.bounds.plans import Level, LoopPlan
@@ -37,7 +37,7 @@ class Stage:
         self._levels = plan.levels
         self._skipped = plan.skipped()  # planned steps that were not taken
         self._counted = plan.levels[0].steps if plan.levels else None
-        self._epochs = epochs.epoch_level(plan.levels)
+        self._epochs = epoch_loops.epoch_level(plan.levels)
         self._limits = {limit: StepsPerIteration(limit.value) for limit in plan.paced}
         self._measure(plan.levels)
 
@@ -62,13 +62,13 @@ class Stage:
         if (level := self._epochs) is None:
             return total
         index = dict(zip(self._levels, indices, strict=False)).get(level)
-        first, last = epochs.numbering(level)
+        first, last = epoch_loops.numbering(level)
         return replace(total, epoch=None if index is None else first + index, epochs=last)
 
     def epoch_length(self) -> int | None:
         """Returns the steps of each epoch, where the source alone shows passes over the data."""
         is_planned = self._counted is not None and not self._skipped
-        if is_planned and self._epochs and epochs.walks_data(self._levels[-1]):
+        if is_planned and self._epochs and epoch_loops.walks_data(self._levels[-1]):
             return self._epochs.steps_each
         return None
 

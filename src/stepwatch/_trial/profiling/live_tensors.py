@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from stepwatch._adapters.torch import settings
+from stepwatch._adapters.torch import torch_settings
 from stepwatch._adapters.torch.inspection.graph import Graph
 from stepwatch._recorder import memory_limits
-from stepwatch._runfile.out_of_memory import tells_of_no_memory
+from stepwatch._runfile.memory_errors import tells_of_no_memory
 from stepwatch._runfile.trial_facts import TrialFacts
 
 
@@ -45,10 +45,10 @@ def note(facts: TrialFacts, device: Any, *, with_graphs: bool = False) -> None:
 
 def _tensors(with_graphs: bool) -> Iterator[tuple[str, Any]]:
     """Yields each with its kind. Of several that share a storage, the first one's kind counts."""
-    optimizers = settings.living_optimizers()
+    optimizers = torch_settings.living_optimizers()
     found = [one for one in gc.get_objects() if issubclass(type(one), torch.Tensor)]
     weights = [one for one in found if issubclass(type(one), torch.nn.Parameter)]
-    weights += [one for optimizer in optimizers for one in settings.parameters_of(optimizer)]
+    weights += [one for optimizer in optimizers for one in torch_settings.parameters_of(optimizer)]
     yield from (("weights", one) for one in weights)
     yield from (("gradients", one.grad) for one in weights if one.is_leaf and one.grad is not None)
     for state in (one for optimizer in optimizers for one in optimizer.state.values()):

@@ -132,7 +132,7 @@ def _cycles(fewest: int, most: int) -> Generator[None, None, None]:
 
 
 def _has_an_optimizer() -> bool:
-    settings = sys.modules.get("stepwatch._adapters.torch.settings")
+    settings = sys.modules.get("stepwatch._adapters.torch.torch_settings")
     return bool(settings and settings.living_optimizers())
 
 

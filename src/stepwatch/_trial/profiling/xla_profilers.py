@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stepwatch._recorder import stacks
-from stepwatch._recorder.pure_python import stack_from
+from stepwatch._recorder.hot_types import stack_from
 from stepwatch._runfile import phases
 from stepwatch._runfile.trial_facts import MARKER, NOWHERE, Place, TrialFacts
 from stepwatch._trial.profiling import hlo

@@ -8,8 +8,8 @@ from typing import Any
 # As "module:name", so that listing them imports nothing. A file also has its default name.
 FILES = {
     "perfetto": ("perfetto:to_perfetto", "trace.json"),
-    "csv": ("tables:to_csv", "steps.csv"),
-    "parquet": ("tables:to_parquet", "steps.parquet"),
+    "csv": ("data_frames:to_csv", "steps.csv"),
+    "parquet": ("data_frames:to_parquet", "steps.parquet"),
 }
 TRACKERS = {
     "tensorboard": "tensorboard:TensorBoard",

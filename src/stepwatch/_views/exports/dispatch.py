@@ -14,7 +14,7 @@ from stepwatch._analysis.job import Job
 from stepwatch._runfile.notes import Trackers
 from stepwatch._views.exports import FILES, TRACKERS, WITH_A_SERVER, find
 from stepwatch._views.exports.scalars import Scalars
-from stepwatch._views.exports.trackers import Destination, Tracker, TrackerServer
+from stepwatch._views.exports.tracker import Destination, Tracker, TrackerServer
 from stepwatch._views.files import replacing
 from stepwatch._views.wording import plain
 

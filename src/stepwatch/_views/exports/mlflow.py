@@ -11,7 +11,7 @@ from typing import Any
 from stepwatch._runfile import secrets
 from stepwatch._views.exports import need
 from stepwatch._views.exports.scalars import Point
-from stepwatch._views.exports.trackers import Destination, TrackerError, environment
+from stepwatch._views.exports.tracker import Destination, TrackerError, environment
 
 _BATCH = 1000  # the most metrics that MLflow takes in one request
 _PASSING = (408, 429, 500, 502, 503, 504)  # those that its client retries; a dead link is a 500

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stepwatch._analysis.drawn_spans import Lane, lanes_of
 from stepwatch._analysis.job import Job
-from stepwatch._analysis.spans import Lane, lanes_of
 from stepwatch._runfile.columns import Ints
-from stepwatch._views.exports.columns import among
+from stepwatch._views.exports.step_columns import among
 from stepwatch._views.wording import plain
 
 _AT_A_TIME = 50_000

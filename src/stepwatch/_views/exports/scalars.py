@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwatch._analysis.job import Job
-from stepwatch._views.exports.columns import METRIC, PHASE, Columns, among, columns_of
+from stepwatch._views.exports.step_columns import METRIC, PHASE, Columns, among, columns_of
 
 JOINED = "stepwatch/"  # before each name, in a run of the job's own
 _MOST_POINTS = 1000  # TensorBoard drops points at random beyond this

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from stepwatch._views.exports import need
 from stepwatch._views.exports.scalars import Point
-from stepwatch._views.exports.trackers import Destination
+from stepwatch._views.exports.tracker import Destination
 
 
 class TensorBoard:

@@ -9,7 +9,7 @@ from typing import Any
 
 from stepwatch._views.exports import need
 from stepwatch._views.exports.scalars import JOINED, Point
-from stepwatch._views.exports.trackers import Destination, TrackerError, environment
+from stepwatch._views.exports.tracker import Destination, TrackerError, environment
 
 _NO_ANSWER = ("timed out", "deadline exceeded", "giving up")  # it has no class of error for these
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from stepwatch._analysis.trace.tables import LineTime
+from stepwatch._analysis.trace.profile_rows import LineTime
 from stepwatch._findings.explained import Explained
 from stepwatch._views.explain_screen import source_of
 

@@ -16,10 +16,10 @@ from stepwatch._analysis.job import Job
 from stepwatch._analysis.results import PhaseRow
 from stepwatch._analysis.source_lines import Listing, listing_of
 from stepwatch._findings.explained import Explained
-from stepwatch._findings.report import JobReport
+from stepwatch._findings.job_report import JobReport
 from stepwatch._runfile import phases
 from stepwatch._units import duration, percent, size
-from stepwatch._views import explain_screen, source, wording
+from stepwatch._views import annotated_source, explain_screen, wording
 from stepwatch._views.files import replacing
 from stepwatch._views.html.charts import Charts, charts_of
 from stepwatch._views.html.colours import FAINT, NEUTRAL, colours_of
@@ -75,7 +75,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(duration=duration, percent=percent, size=size, with_code=_with_code)
-    environment.globals.update(asset=_asset, source=source, wording=wording)
+    environment.globals.update(asset=_asset, source=annotated_source, wording=wording)
     return environment
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller
-from stepwatch._adapters.torch import settings
+from stepwatch._adapters.torch import torch_settings
 from stepwatch._adapters.torch.inspection.graph import recomputes
 from stepwatch._adapters.torch.inspection.layer_names import LayerNames
 from stepwatch._adapters.torch.inspection.round import Round
@@ -20,7 +20,7 @@ from stepwatch._adapters.torch.tracing import unobserved
 from stepwatch._devices import following
 from stepwatch._recorder import hot, names, session, stacks
 from stepwatch._recorder.hot import Probe, core
-from stepwatch._recorder.pure_python import stack_from
+from stepwatch._recorder.hot_types import stack_from
 from stepwatch._runfile.notes import InspectedRound, InspectedRounds, Settings
 from stepwatch._runfile.phases import BACKWARD, FORWARD
 
@@ -68,9 +68,9 @@ class Inspector:
             return inspected.recompute(module)
         if inspected is None or get_ident() != self._thread or self._is_in_backward:
             return None
-        if inspected.is_spoilt:
+        if inspected.is_invalid:
             hot.advise(self._forward, None)
-        is_skipped = inspected.is_spoilt or core.inside(_NO_TRAINING)
+        is_skipped = inspected.is_invalid or core.inside(_NO_TRAINING)
         return None if is_skipped else inspected.forward(module, args, reached_at)
 
     def _advise_backward(self, outputs: Any = (), /, *args: Any, **kwargs: Any) -> Advised:
@@ -87,8 +87,8 @@ class Inspector:
         where, inspected = stacks.place_of(stack_from(caller())) or "", self._round
         self._is_in_backward = True
         try:
-            settings.note_anomaly_detection()
-            if inspected is None or inspected.is_spoilt:
+            torch_settings.note_anomaly_detection()
+            if inspected is None or inspected.is_invalid:
                 yield
             else:
                 creates_graph = args[2] if len(args) > 2 else kwargs.get("create_graph")
@@ -99,7 +99,7 @@ class Inspector:
         self.note_what_is_ready()
         if inspected is None:
             self._open(where)
-        elif inspected.is_spoilt or inspected.passes >= _MOST_PASSES:
+        elif inspected.is_invalid or inspected.passes >= _MOST_PASSES:
             inspected.stopwatch.close()
             self._rest(0.0)
         elif where == self._opened_by:
@@ -153,7 +153,7 @@ class Inspector:
         self._uncounted_sites = (self._uncounted_sites | inspected.sites) - self._counted_sites
         if self._rounds % _COUNTS_EVERY == 0:
             with unobserved():
-                settings.note_all(is_compiled=self._probes.traceable)
+                torch_settings.note_all(is_compiled=self._probes.traceable)
         self._unread.append((facts, stopwatch))
         self.note_what_is_ready()
         took = max(1, facts.end - facts.start)

@@ -21,7 +21,7 @@ from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_p
 from stepwatch._adapters.torch.tracing import is_traced, is_transformed, may_read_values, unobserved
 from stepwatch._recorder import stacks
 from stepwatch._recorder.hot import core
-from stepwatch._recorder.pure_python import stack_from
+from stepwatch._recorder.hot_types import stack_from
 
 next_node_number = torch._C._autograd._get_sequence_nr
 

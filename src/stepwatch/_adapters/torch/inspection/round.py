@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from stepwatch._adapters.stand_ins import Advised, caller
-from stepwatch._adapters.torch import settings
+from stepwatch._adapters.torch import torch_settings
 from stepwatch._adapters.torch.inspection.graph import Graph, recomputes
 from stepwatch._adapters.torch.inspection.layer_names import LayerNames
 from stepwatch._adapters.torch.inspection.operators import Count, Operators, next_node_number
@@ -47,7 +47,7 @@ class Round:
     """One that `counts` watches every operator, and so its times are not used for layers."""
 
     def __init__(self, layers: LayerNames, device: TorchDevice | None, *, counts: bool) -> None:
-        self.is_spoilt, self.counts = False, counts
+        self.is_invalid, self.counts = False, counts
         self._layers, self._device = layers, device
         self._operators = Operators() if counts else None
         self._open: list[int] = []  # the layers whose calls are under way
@@ -73,7 +73,7 @@ class Round:
 
     def stand_aside(self) -> None:
         """Gives the round up, because a tracer is at work."""
-        self.is_spoilt = True
+        self.is_invalid = True
         if self._operators is not None:
             self._operators.stand_aside()
 
@@ -85,8 +85,8 @@ class Round:
         if is_outermost:
             layer = layer or self._layers.add_model_of(module, caller())
             self._without_gradients += not torch.is_grad_enabled()
-            self.is_spoilt |= self._without_gradients > _MOST_WITHOUT_GRADIENTS
-        if self.is_spoilt:
+            self.is_invalid |= self._without_gradients > _MOST_WITHOUT_GRADIENTS
+        if self.is_invalid:
             return
         self._open.append(layer or (0 if is_outermost else self._open[-1]))
         try:
@@ -120,18 +120,18 @@ class Round:
         self._switch((FORWARD, layer) if self._open else None, reached_at)
 
     def _switch(self, account: Account, reached_at: int) -> None:
-        self.is_spoilt |= self.stopwatch.edges > _MOST_EDGES
+        self.is_invalid |= self.stopwatch.edges > _MOST_EDGES
         try:
-            if not self.is_spoilt:
+            if not self.is_invalid:
                 self.stopwatch.switch(account, reached_at)
         except CaptureError:
-            self.is_spoilt = True
+            self.is_invalid = True
 
     def backward(self, outputs: Any, creates_graph: bool, where: str) -> Advised:
         reached_at = core.now()
         with unobserved():
             walked = Graph(outputs)
-            unused = settings.in_no_optimizer(walked.leaves)
+            unused = torch_settings.in_no_optimizer(walked.leaves)
         self.passes += 1
         self.sites.add(where)
         earlier = bisect.bisect_left(walked.numbers, self._made.first)
@@ -206,7 +206,7 @@ class Round:
                 queue = torch.autograd.Variable._execution_engine.queue_callback
                 queue(functools.partial(self._reach, None))
         except Exception as error:
-            self.is_spoilt = True
+            self.is_invalid = True
             faults.forgive(error)
 
     def facts(self) -> InspectedRound:

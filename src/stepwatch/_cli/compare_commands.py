@@ -13,10 +13,10 @@ from collections.abc import Callable
 import click
 
 from stepwatch._analysis.comparisons import comparison, pairs
-from stepwatch._analysis.comparisons.pace import RunPace
-from stepwatch._api.compare import Comparison, paces_of
+from stepwatch._analysis.comparisons.run_pace import RunPace
+from stepwatch._api.compare_runs import Comparison, paces_of
 from stepwatch._launch import child
-from stepwatch._launch.job import run_job
+from stepwatch._launch.recorded_job import run_job
 from stepwatch._recorder import faults, session
 from stepwatch._runfile import folders
 from stepwatch._trial import protection

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from stepwatch._analysis.figures import Figures, figures_of
 from stepwatch._analysis.job import Job
-from stepwatch._analysis.report import Figures, figures_of
 from stepwatch._analysis.results import Work
-from stepwatch._findings import OnFault, commands, findings_of
+from stepwatch._findings import OnFault, findings_of, next_commands
 from stepwatch._findings.finding import Finding
 
 
@@ -49,7 +49,9 @@ def report_of(job: Job, on_fault: OnFault) -> JobReport:
 
     return JobReport(
         **vars(figures_of(job.with_earlier_programs())),
-        verdict=Verdict(first.kind, first.severity, first.where, commands.after(job, first.kind)),
+        verdict=Verdict(
+            first.kind, first.severity, first.where, next_commands.after(job, first.kind)
+        ),
         findings=findings,
         trainings=[*map(row, job.trainings)],
         steps_per_update=job.training.steps_per_update if job.has_steps else None,

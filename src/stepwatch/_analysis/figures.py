@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from stepwatch._analysis import lines, slow_samples, usage
+from stepwatch._analysis import lines, machine_use, outlier_samples
 from stepwatch._analysis.flops import flops_of
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.layers import layers_of
@@ -115,12 +115,12 @@ def figures_of(job: Job) -> Figures:
         layers=layers_of(job.training) if job.has_steps else [],
         flops=flops_of(job.training) if job.has_steps else Flops(why_unknown="no step was seen"),
         startup=startup_of(job.training, job.time_s.get(phases.STARTUP, 0.0)) if first else [],
-        compiles=usage.compiled(first, first.table.compiles) if first else [],
-        device=usage.device(job.training) if first else None,
+        compiles=machine_use.compiled(first, first.table.compiles) if first else [],
+        device=machine_use.device(job.training) if first else None,
         lines=_lines(job),
-        system=usage.system(job.training, job.workers) if first else None,
+        system=machine_use.system(job.training, job.workers) if first else None,
         memory=memory_of(job.training) if first else Memory(),
-        slow_samples=slow_samples.of(job).samples,
+        slow_samples=outlier_samples.of(job).samples,
         git=Git(job.noted(notes.Process).commit, job.noted(notes.Process).is_dirty),
         beside_s=job.beside(),
         own_cost_s=job.own_cost_s,

@@ -25,11 +25,11 @@ class Source:
         self._report.to_html(path)
 
     def __repr__(self) -> str:
-        from stepwatch._views import source
+        from stepwatch._views import annotated_source
 
-        return source.as_text(self._listing)
+        return annotated_source.as_text(self._listing)
 
     def _repr_markdown_(self) -> str:
-        from stepwatch._views import source
+        from stepwatch._views import annotated_source
 
-        return source.as_markdown(self._listing)
+        return annotated_source.as_markdown(self._listing)

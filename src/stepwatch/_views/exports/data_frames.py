@@ -11,7 +11,7 @@ import numpy as np
 
 from stepwatch._analysis.job import Job
 from stepwatch._views.exports import need
-from stepwatch._views.exports.columns import PHASE, Columns, among, columns_of
+from stepwatch._views.exports.step_columns import PHASE, Columns, among, columns_of
 from stepwatch._views.wording import plain
 
 _ROWS_AT_A_TIME = 50_000

@@ -7,7 +7,7 @@ import os
 import re
 import time
 
-from stepwatch._analysis.comparisons.results import Compared, Difference, Side
+from stepwatch._analysis.comparisons.compared import Compared, Difference, Side
 from stepwatch._units import counted, duration, size
 from stepwatch._views.console import fit
 from stepwatch._views.sheet import Bar, Sheet

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch._recorder import checks, epoch_log, names, session
+from stepwatch._recorder import arguments, epoch_log, names, session
 from stepwatch._recorder.hot import ON, core
 from stepwatch._runfile import ops
 from stepwatch._runfile.notes import Plan
@@ -33,4 +33,4 @@ class MarkedEpochs:
 
 def epochs(n: int, *, start: int = 0) -> MarkedEpochs:
     """`range(start, n)`, marking each number as an epoch."""
-    return MarkedEpochs(range(checks.count("start", start), checks.count("n", n)))
+    return MarkedEpochs(range(arguments.count("start", start), arguments.count("n", n)))

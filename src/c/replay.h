@@ -1,11 +1,11 @@
-/* The type Routine. */
+/* The type Replayer. */
 #pragma once
 #include "call.h"
 #include "core.h"
 
 enum { ENTERS, LEAVES, MARKS };
 enum { BEGIN, END, FAIL, CALLBACKS };
-enum { MOST_MOVES = 8, HABITS = 8 };
+enum { MOST_MOVES = 8, REPLAYS = 8 };
 
 typedef struct {
     int kind;
@@ -14,13 +14,13 @@ typedef struct {
 } Move;
 
 /* What an advice did for one call. It owns its spans and callbacks. */
-typedef struct Habit {
+typedef struct Replay {
     uint64_t key;
-    int repeats_left, is_spoilt, counts_down;
+    int repeats_left, is_invalid, counts_down;
     int count, before; /* its moves, and how many of them come before the call */
     PyObject *callbacks[CALLBACKS];
     Move moves[MOST_MOVES];
-} Habit;
+} Replay;
 
 typedef struct {
     PyObject_HEAD
@@ -28,21 +28,21 @@ typedef struct {
     PyObject *advice;
     int frames, by_subject;
     unsigned next;
-    Habit habits[HABITS];
-} Routine;
+    Replay replays[REPLAYS];
+} Replayer;
 
-extern PyObject *RoutineType;
-extern PyType_Slot routine_slots[];
+extern PyObject *ReplayerType;
+extern PyType_Slot replayer_slots[];
 
 /* 1 and the function's result, which is NULL on an error; or 0 if the advice must be asked. */
-int repeat_habit(Routine *routine, PyObject *function, Arguments *given, uint64_t *key, PyObject **result);
+int repeat_replay(Replayer *replayer, PyObject *function, Arguments *given, uint64_t *key, PyObject **result);
 
-/* Between these two, the thread's moves join the habit, which may be NULL. */
-void start_learning(Core *core, Habit *habit);
-void stop_learning(Core *core, Habit *habit);
+/* Between these two, the thread's moves join the replay, which may be NULL. */
+void start_learning(Core *core, Replay *replay);
+void stop_learning(Core *core, Replay *replay);
 /* Returns the move's outcome, as it was given. */
 int learn_move(Core *core, int outcome, Move move);
-/* Takes the habit over, and keeps it if the advice has asked for that. */
-void keep_habit(Routine *routine, Habit *habit);
+/* Takes the replay over, and keeps it if the advice has asked for that. */
+void keep_replay(Replayer *replayer, Replay *replay);
 
 PyObject *core_repeat(Core *core, PyObject *args, PyObject *kwargs);

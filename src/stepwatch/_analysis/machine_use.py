@@ -6,7 +6,7 @@ import numpy as np
 
 from stepwatch._analysis import device_time
 from stepwatch._analysis.events.backdated import Counter
-from stepwatch._analysis.events.notes import LOST, names_of
+from stepwatch._analysis.events.lookups import LOST, names_of
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import Compiled, DeviceUse, SystemUse
 from stepwatch._analysis.table.step_table import Compiles

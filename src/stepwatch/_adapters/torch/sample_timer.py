@@ -52,7 +52,7 @@ class _DataSets(dict[tuple[str, int | None], _DataSet]):
         self.by_id: dict[int, _DataSet] = {}
         self._noted = 0
         if session.current is not None:
-            session.current.flusher.legends.append(self._notes)
+            session.current.flusher.name_notes.append(self._notes)
 
     def _notes(self) -> list[Any]:
         one = max(list(self.values()), key=lambda each: each.ns, default=None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepwatch._analysis.history import History, HistoryRow
 from stepwatch._units import counted, duration, size
-from stepwatch._views.listing import commit, started
+from stepwatch._views.run_table import commit, started
 from stepwatch._views.sheet import Bar, Sheet
 
 _MOST_ROWS = 60

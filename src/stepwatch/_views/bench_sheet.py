@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepwatch._analysis.comparisons.results import (
+from stepwatch._analysis.comparisons.compared import (
     Ceiling,
     FailedFeed,
     Ranking,

@@ -42,7 +42,7 @@ class _Unapplied:
     site: int
     given: Reference  # a parameter that it was taken at
     returned: Reference  # the output of the same shape
-    is_counted: bool  # its update was marked out of habit
+    is_counted: bool  # its update was marked out of replay
 
 
 class _Learning(threading.local):
@@ -68,14 +68,14 @@ def training_of(function: str, role: Role, given: Any, so_far: Learner | None) -
     return training
 
 
-def owed() -> dict[Shapes, _Unapplied]:
+def pending() -> dict[Shapes, _Unapplied]:
     """Returns this thread's gradients that wait for their update, by model."""
     return run_state.part(_Learning).unapplied
 
 
 def before_call(role: Role, given: Any) -> None:
     """Marks the update since the last gradient, if the parameters show that there was one."""
-    unapplied = owed()
+    unapplied = pending()
     last = unapplied.get(role.model)
     if last is None:
         return
@@ -97,7 +97,7 @@ def before_call(role: Role, given: Any) -> None:
 
 
 def after_call(training: Learner, role: Role, site: int, given: Any, outputs: Any) -> None:
-    """Marks the update of a call that took a gradient, or else notes that one is owed."""
+    """Marks the update of a call that took a gradient, or else notes that one is pending."""
     training.steps += 1
     returned = pytrees.reference_to(pytrees.leaf_at(role.returned_parameter, outputs))
     if role.kind is Kind.STEP:
@@ -110,12 +110,12 @@ def after_call(training: Learner, role: Role, site: int, given: Any, outputs: An
     if is_counted:
         training.update()
     taken_at = pytrees.reference_to(pytrees.leaf_at(role.given_parameter, given))
-    owed()[role.model] = _Unapplied(training, site, taken_at, returned, is_counted)
+    pending()[role.model] = _Unapplied(training, site, taken_at, returned, is_counted)
 
 
 def after_update(given: Any) -> None:
     """Marks an update if the call had the very parameters of a gradient: a sum of those hasn't."""
-    if unapplied := owed():
+    if unapplied := pending():
         held = set(map(id, pytrees.arrays_in(given)))
         for model, last in list(unapplied.items()):
             if id(last.given()) in held:

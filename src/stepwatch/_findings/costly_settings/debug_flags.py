@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stepwatch._analysis import lines
 from stepwatch._analysis.job import Job
-from stepwatch._findings import gain, operators, thresholds
+from stepwatch._findings import gain, inspected_operators, thresholds
 from stepwatch._findings.costly_settings import costly
 from stepwatch._findings.finding import Finding
 from stepwatch._findings.ledger import Ledger
@@ -28,7 +28,7 @@ def find_anomaly_detection(job: Job, ledger: Ledger) -> Iterator[Finding]:
     process = job.training.process
     if "detect_anomaly" not in process.settings.flags:
         return
-    least = operators.in_the_loop(job, lambda one: one.nodes * one.stack_ns / 1e9 or None)
+    least = inspected_operators.in_the_loop(job, lambda one: one.nodes * one.stack_ns / 1e9 or None)
     model_s = ledger.model_s(phases.FORWARD, phases.BACKWARD)
     evidence, prediction = "anomaly detection is on{at}", None
     if process.device_name and ledger.severity(model_s):
@@ -41,7 +41,7 @@ def find_anomaly_detection(job: Job, ledger: Ledger) -> Iterator[Finding]:
         cost, prediction = (least + most) / 2, gain.between(job, "With it off", least, most)
         evidence += (
             ": it records a stack trace and checks the gradient for each of a step's "
-            f"{operators.per_step(job):,.0f} operators"
+            f"{inspected_operators.per_step(job):,.0f} operators"
         )
     else:
         return
@@ -92,7 +92,7 @@ def find_nan_checks(job: Job, ledger: Ledger) -> Iterator[Finding]:
 def find_blocking_launches(job: Job, ledger: Ledger) -> Iterator[Finding]:
     flags, flag = job.training.process.settings.flags, "cuda_launch_blocking"
     # With no queue, the host's own time for each operator is no longer hidden.
-    launching = operators.in_the_loop(job, lambda one: one.nodes) * thresholds.OPERATOR_S
+    launching = inspected_operators.in_the_loop(job, lambda one: one.nodes) * thresholds.OPERATOR_S
     hidden = ledger.left_s(phases.DATA) + ledger.left_s(phases.OTHER)
     if flag in flags and ledger.severity(min(launching, ledger.model_s()) + hidden):
         yield costly(
@@ -100,7 +100,8 @@ def find_blocking_launches(job: Job, ledger: Ledger) -> Iterator[Finding]:
             flag,
             cost=ledger.claim_of_model(launching),
             evidence="CUDA_LAUNCH_BLOCKING=1 is set{at}, so the host waits for each of a step's "
-            f"{operators.per_step(job):,.0f} operators, and the device sits idle in between",
+            f"{inspected_operators.per_step(job):,.0f} operators, "
+            "and the device sits idle in between",
             where=flags[flag],
             edit="Unset CUDA_LAUNCH_BLOCKING.",
         )

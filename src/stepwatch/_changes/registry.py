@@ -46,29 +46,29 @@ class Setting:
 _ON, _OFF, _EITHER = _one_of(True), _one_of(False), _one_of(True, False)
 
 SETTINGS = {
-    "num_workers": Setting(_at_least(0), REORDERED, torch="loader:num_workers"),
-    "persistent_workers": Setting(_EITHER, REORDERED, torch="loader:persistent_workers"),
-    "prefetch_factor": Setting(_at_least(1), SAME, torch="loader:prefetch_factor"),
-    "pin_memory": Setting(_EITHER, SAME, torch="loader:pin_memory"),
+    "num_workers": Setting(_at_least(0), REORDERED, torch="loader_options:num_workers"),
+    "persistent_workers": Setting(_EITHER, REORDERED, torch="loader_options:persistent_workers"),
+    "prefetch_factor": Setting(_at_least(1), SAME, torch="loader_options:prefetch_factor"),
+    "pin_memory": Setting(_EITHER, SAME, torch="loader_options:pin_memory"),
     "threads": Setting(_at_least(1), NUMERICS, torch="torch:threads"),
     "detect_anomaly": Setting(_OFF, SAME, torch="debugging:detect_anomaly"),
     "cuda_launch_blocking": Setting(_OFF, SAME, os="debugging:cuda_launch_blocking"),
-    "gc_freeze": Setting(_ON, SAME, os="garbage_collection:freeze"),
+    "gc_freeze": Setting(_ON, SAME, os="gc_freeze:freeze"),
     "fused_optimizer": Setting(_ON, NUMERICS, torch="torch:fused_optimizer"),
     "tf32": Setting(_ON, NUMERICS, torch="torch:tf32"),
     "autocast": Setting(_one_of("bfloat16", False), NUMERICS, torch="torch:autocast"),
     "channels_last": Setting(_ON, NUMERICS, torch="torch:channels_last"),
     "compile": Setting(_ON, NUMERICS, torch="torch:compile_models"),
     "gradient_checkpointing": Setting(
-        _OFF, SAME, **{"transformers.modeling_utils": "transformers:gradient_checkpointing"}
+        _OFF, SAME, **{"transformers.modeling_utils": "pretrained_models:gradient_checkpointing"}
     ),
     "attention": Setting(
-        _one_of("sdpa"), NUMERICS, **{"transformers.modeling_utils": "transformers:attention"}
+        _one_of("sdpa"), NUMERICS, **{"transformers.modeling_utils": "pretrained_models:attention"}
     ),
     "run_eagerly": Setting(
-        _OFF, NUMERICS, keras="keras:run_eagerly", tensorflow="tensorflow:run_eagerly"
+        _OFF, NUMERICS, keras="keras_compile:run_eagerly", tensorflow="tensorflow:run_eagerly"
     ),
-    "steps_per_execution": Setting(_at_least(1), SAME, keras="keras:steps_per_execution"),
+    "steps_per_execution": Setting(_at_least(1), SAME, keras="keras_compile:steps_per_execution"),
     "dataset_prefetch": Setting(_ON, SAME, tensorflow="tensorflow:dataset_prefetch"),
     "jax_disable_jit": Setting(_OFF, NUMERICS, jax="jax:turn_off"),
     "jax_debug_nans": Setting(_OFF, SAME, jax="jax:turn_off"),

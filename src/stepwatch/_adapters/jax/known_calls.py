@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.jax import pytrees, traces, updates
+from stepwatch._adapters.jax import pending_updates, pytrees, traced_facts
 from stepwatch._adapters.jax.roles import Given, Role
 from stepwatch._adapters.stand_ins import Advised, caller
 from stepwatch._devices import arrays, waiter
@@ -42,7 +42,7 @@ class Plan:
 
     role: Role
     model: int = 0
-    training: updates.Learner | None = None  # if it learns
+    training: pending_updates.Learner | None = None  # if it learns
     is_method: bool = False
 
 
@@ -58,7 +58,7 @@ def is_recorded() -> bool:
     """Whether a call made now is real work, and no part of a trace or of other timed work."""
     return (
         session.current is not None
-        and traces.thread.trace is None
+        and traced_facts.thread.trace is None
         and is_top_level()
         and not core.inside(_SILENT_IN)
     )
@@ -69,9 +69,9 @@ def run_model(plan: Plan, given: Given, call: Advised) -> Advised:
     role, site, entered, frame = plan.role, 0, False, caller(plumbing)
     shape = 0, 0
     counts_down: bool | None = False
-    updates.before_call(role, given)
+    pending_updates.before_call(role, given)
     # With no batch, between a gradient and its update, it only looks at that gradient.
-    if plan.training or role.batch or role.model not in updates.owed():
+    if plan.training or role.batch or role.model not in pending_updates.pending():
         site = _site_of(plan, frame)
         shape = role.batch.shape_in(given) if role.batch else (0, 0)
         flags = ops.LEARNS if plan.training else 0
@@ -97,7 +97,7 @@ def run_update(role: Role, given: Given, call: Advised) -> Advised:
     finally:
         if entered:
             spans.OPTIMIZER.leave()
-    updates.after_update(given)
+    pending_updates.after_update(given)
 
 
 def follow(role: Role, given: Given, outputs: Any) -> None:

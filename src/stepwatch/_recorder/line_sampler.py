@@ -13,7 +13,7 @@ from types import CodeType
 from stepwatch._recorder import names, run_state, stacks
 from stepwatch._recorder.frames import PACKAGE_FOLDER
 from stepwatch._recorder.hot import core, sample_stacks
-from stepwatch._recorder.pure_python import Frame, Wait
+from stepwatch._recorder.hot_types import Frame, Wait
 from stepwatch._runfile import notes, ops
 from stepwatch._runfile.note_types import Note
 from stepwatch._runfile.notes import Stack, StackFrame

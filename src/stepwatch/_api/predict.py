@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.whatif.prediction import Answer
 from stepwatch._api.result import Result
-from stepwatch._findings.whatif import answer_of
-from stepwatch._recorder import checks
+from stepwatch._findings.whatif_answer import answer_of
+from stepwatch._recorder import arguments
 
 
 class WhatIf(Result[Answer]):
     """The loop's predicted time after a change."""
 
-    _view = "whatif"
+    _view = "prediction_sheet"
 
     def __init__(
         self,
@@ -23,5 +23,5 @@ class WhatIf(Result[Answer]):
         faster: Mapping[str, float] | None,
         without_straggler: bool,
     ) -> None:
-        workers = checks.optional_count("workers", workers)
+        workers = arguments.optional_count("workers", workers)
         super().__init__(answer_of(job, workers, faster or {}, without_straggler))

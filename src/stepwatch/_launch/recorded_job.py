@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from stepwatch._hints import IO, Any
-from stepwatch._launch import child
+from stepwatch._launch import child, slurm_limit
 from stepwatch._launch.git_status import GitStatus
 from stepwatch._recorder import faults, memory_limits, session
-from stepwatch._recorder.flusher import EXIT_PATIENCE_S
+from stepwatch._recorder.flusher import EXIT_PATIENCE_S, start_thread
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import folders, notes
 from stepwatch._runfile import format as fmt
@@ -50,11 +51,19 @@ def run_job(
     process = notes.Process(command=command)
     writer.append(fmt.notes_chunk([notes.Given.read(given), process]))
     tree = GitStatus()
+    writing = _thread.allocate_lock()
+
+    def note(*found: Note | None) -> None:
+        with writing:
+            writer.append(fmt.notes_chunk([one for one in found if one]))
+
     with contextlib.ExitStack() as watching:
 
         def start_watching() -> None:
             with faults.guard("no progress is shown"):
                 tree.start(command)
+                if slurm_limit.is_needed():
+                    start_thread(lambda: note(slurm_limit.ask()))
                 watching.enter_context(watch(config) if folder else contextlib.nullcontext())
 
         environment = child.hooked_environment(config, command)
@@ -63,16 +72,15 @@ def run_job(
         end = notes.End(exit_status=status)
         if status and kills is not None:
             end.oom_kills = (memory_limits.kills() or kills) - kills
-        is_on_disk = _note_exit(writer, [*tree.found, end])
+        is_on_disk = _ends_in_time(lambda: note(*tree.found, end)) and writer.error is None
     return status, folder if is_on_disk else None
 
 
-def _note_exit(writer: Writer, last: list[Note]) -> bool:
-    """False if the disk has failed or stalled, of which the job has warned already."""
+def _ends_in_time(write: Callable[[], None]) -> bool:
+    """False if the disk has stalled, of which the job has warned already."""
     import threading
 
-    end = fmt.notes_chunk(last)
-    writing = threading.Thread(target=writer.append, args=[end], daemon=True)
+    writing = threading.Thread(target=write, daemon=True)
     writing.start()
     writing.join(EXIT_PATIENCE_S)
-    return not writing.is_alive() and writer.error is None
+    return not writing.is_alive()

@@ -8,10 +8,10 @@ from typing import Any
 from stepwatch._adapters import spans, trainer
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, after, instead_of, within
-from stepwatch._adapters.torch import padding
+from stepwatch._adapters.torch import padding_counter
 from stepwatch._recorder import names
+from stepwatch._recorder.batch_sizes import batch_size
 from stepwatch._recorder.hot import CallFailed, core
-from stepwatch._recorder.sizes import batch_size
 from stepwatch._runfile import ops, phases
 
 _COUNTERS = ("step", "epoch")  # logged beside the metrics
@@ -76,7 +76,7 @@ class _LightningSteps:
             is_indexed = type(fetched) is tuple and [*map(type, fetched[1:])] == [int, int]
             batch = fetched[0] if is_indexed else fetched
             trainer.step_has_batch(batch_size(batch), trainer.tokens_in(batch))
-            padding.count_by_mask(batch)
+            padding_counter.count_by_mask(batch)
 
 
 def _epoch_starts(loop: Any) -> None:

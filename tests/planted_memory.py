@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-SCRIPT = Path(__file__).parent / "scripts" / "memory_problems.py"
+SCRIPT = Path(__file__).parent / "memory" / "scripts" / "memory_problems.py"
 KINDS = ("memory-growth", "worker-memory", "out-of-memory")
 EXPECTED = {
     "kept_features": ("memory-growth", None),

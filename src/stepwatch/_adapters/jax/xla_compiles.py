@@ -9,7 +9,7 @@ import threading
 from typing import Any
 
 from stepwatch._adapters import spans
-from stepwatch._adapters.jax import costs, traces
+from stepwatch._adapters.jax import costs, traced_facts
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, stand_in
 from stepwatch._recorder import compiles, names, session, settings
@@ -26,7 +26,7 @@ def attach(patches: Patches, jax: Any) -> None:
     def on_enter(stage: Any) -> None:
         name, event = str(getattr(stage, "fun_name", "")), str(getattr(stage, "event", ""))
         if "/compile/" in event:
-            traces.note_tracing()
+            traced_facts.note_tracing()
             bare = found[1] if (found := _JITTED.fullmatch(name)) else name
             if compiles.enter(spans.COMPILE, bare, counts="backend_compile" in event):
                 local.stage = stage
@@ -60,7 +60,7 @@ def _read_cost(*_: Any, **__: Any) -> Advised:
     if (run := session.current) and run.first_time("JAX's cache"):
         has_cache = getattr(sys.modules["jax"].config, "jax_compilation_cache_dir", None)
         run.note(Settings(compile_cache=None if has_cache else "off"))
-    if core.inside(names.TRAINERS_STEP | names.COMPUTE) or traces.thread.trace is not None:
+    if core.inside(names.TRAINERS_STEP | names.COMPUTE) or traced_facts.thread.trace is not None:
         with contextlib.suppress(Exception):  # not every back end has an analysis
             costs.of_the_run().compiled(executable.cost_analysis())
 

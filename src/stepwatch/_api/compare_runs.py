@@ -14,14 +14,14 @@ from stepwatch._api.shield import shielded
 from stepwatch._runfile import folders
 
 if TYPE_CHECKING:
-    from stepwatch._analysis.comparisons.pace import RunPace
-    from stepwatch._analysis.comparisons.results import Compared  # noqa: F401
+    from stepwatch._analysis.comparisons.compared import Compared  # noqa: F401
+    from stepwatch._analysis.comparisons.run_pace import RunPace
 
 
 class Comparison(Result["Compared"]):
     """B's time over A's, for equal work."""
 
-    _view = "compare"
+    _view = "comparison_sheet"
 
 
 @shielded()
@@ -39,7 +39,7 @@ def compare(a: Any, b: Any, *, unit: str | None = None) -> Comparison:
 
 
 def paces_of(side: Any, label: str, notes: list[str]) -> list[RunPace]:
-    from stepwatch._analysis.comparisons.pace import pace_of
+    from stepwatch._analysis.comparisons.run_pace import pace_of
     from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
 
     paces, given = [], os.fspath(side) if isinstance(side, (str, os.PathLike)) else ""

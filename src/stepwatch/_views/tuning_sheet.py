@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from stepwatch._analysis.comparisons.results import TriedChange, Tuned
+from stepwatch._analysis.comparisons.compared import TriedChange, Tuned
 from stepwatch._units import counted, duration
 from stepwatch._views.sheet import Bar, Sheet
 
