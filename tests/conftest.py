@@ -59,7 +59,9 @@ def never_busy(request, monkeypatch):
 @pytest.fixture
 def clock(monkeypatch):
     # Samples and collections come by the real clock, so they would fall anywhere on this one.
-    monkeypatch.setattr(LineSampler, "sample_soon", lambda _, wait, within_s: wait(True, 0.1))
+    monkeypatch.setattr(
+        LineSampler, "sample_soon", lambda _, wait, within_s: wait(True, min(within_s, 0.1))
+    )
     monkeypatch.setattr(Pauses, "start", lambda _: None)
     monkeypatch.setattr(usage, "_from_proc", lambda: {ops.MEMORY: 100})
     monkeypatch.setattr(usage, "_cpu_ms", int)  # a job on this clock only sleeps

@@ -81,7 +81,7 @@ def test_all_three_feeds_are_ranked_and_learn(name):
 def test_the_demo_of_a_slow_line():
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     shown = call(EXAMPLES / "demo.sh", env={"PATH": path}).stdout
-    assert "a tensor is indexed 64 times a step, at recurrent.py:24" in " ".join(shown.split())
+    assert "a tensor is indexed 64 times a step at recurrent.py:24" in " ".join(shown.split())
     before, after = re.findall(r"epoch 3: loss (.*)", shown)
     assert before == after and float(after) < 0.5
     assert sw.compare("slow", "mended").to_dict()["ratio"] < 0.7

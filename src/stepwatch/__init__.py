@@ -48,11 +48,11 @@ __all__ = [
 _ON_FIRST_USE = {
     "batches": "_batches",
     "bench": "_bench",
-    "compare": "_api.compare",
+    "compare": "_api.compare_runs",
     "fit": "_fit",
     "record": "_api.record",
     "load": "_api.report",
-    "epochs": "_recorder.epochs",
+    "epochs": "_recorder.epoch_marks",
     "steps": "_recorder.steps",
     "timer": "_recorder.timer",
 }

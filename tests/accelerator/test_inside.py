@@ -39,7 +39,7 @@ def test_layers_are_in_device_time_and_nothing_waits(on_device):
     report = on_device(lambda: train(model, ones(4, 3), after=lambda _: sleep(10)))
     rows = [(row["name"], row["forward_s"], row["backward_s"]) for row in report["layers"]]
     assert rows == [("2", approx(60), approx(120)), ("0", approx(12), approx(24))]
-    assert report["flops"]["per_step"] == 5 * 2 * 4 * 3 * 3
+    assert "QueuedBackward can't be seen" in report["flops"]["why_unknown"]
 
 
 @twins

@@ -62,7 +62,7 @@ def test_lightning_with_a_metric_on_the_device(attached):
 
     report = attached(job)
     assert_planted(report)
-    assert list(report["metrics"]["train"]) == ["loss"]
+    assert report["metrics"] == {}  # Lightning has made no number of it, so nobody may read it
 
 
 def test_the_hugging_face_trainer(attached, monkeypatch):

@@ -48,7 +48,7 @@ def test_runs_by_commit(clock):
     assert changes == [None, None, pytest.approx(2), None]
     assert commits[2][:7] in stepwatch("history").stdout
     assert valid("compare", *runs[1:3])["verdict"] == "slower"
-    assert valid("whatif", "forward=0.5x")["predicted_s"] == pytest.approx(40)
+    assert valid("whatif", "--faster=forward=2")["predicted_loop_s"] == pytest.approx(40)
     assert valid("report")["verdict"]["kind"] == "compute-bound"
 
 

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset, Subset
 from torch_parts import Model, learn, loader, make
 
 import stepwatch as sw
+from stepwatch._recorder import session
 
 
 class Files(Dataset):
@@ -88,6 +89,7 @@ def test_a_limit_before_the_end_is_a_deadline(clock, recorded, monkeypatch, limi
             if step == 19:
                 clock.spend("checkpoint", 0.001)
             if step == 30:
+                session.current.flusher.flush()
                 seen.append(sw.load().to_dict())
 
     assert "deadline" not in kinds(recorded(job))

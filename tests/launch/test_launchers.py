@@ -101,8 +101,10 @@ def started(command, **env):
         yield job
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
-            for process in [psutil.Process(job.pid), *psutil.Process(job.pid).children(True)]:
+            processes = [psutil.Process(job.pid), *psutil.Process(job.pid).children(True)]
+            for process in processes:
                 process.kill()
+            psutil.wait_procs(processes[1:], 10)
         job.wait()
 
 

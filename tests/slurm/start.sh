@@ -30,7 +30,7 @@ KillWait=5
 NodeName=node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 CPUs=8
 PartitionName=all Nodes=node Default=YES MaxTime=INFINITE State=UP
 END
-trap 'kill $(jobs -p)' EXIT
+trap 'kill $(jobs -p); wait' EXIT
 mungekey --create --force --keyfile "$folder/munge.key"
 munged --foreground --force --key-file "$folder/munge.key" --socket "$folder/munge.socket" \
 	--pid-file "$folder/munge.pid" --seed-file "$folder/munge.seed" &

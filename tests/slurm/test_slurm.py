@@ -48,6 +48,7 @@ def slurm():
             finally:
                 run("scancel", "--user=root")
                 daemons.terminate()
+                daemons.wait()
 
 
 def submit(slurm, steps, *options):
@@ -69,9 +70,10 @@ def test_two_tasks_make_one_run(slurm):
 def test_a_time_limit_is_foreseen_and_then_named(slurm):
     job = submit(slurm, 3000, "--time=1")
     wait_for(lambda: Path("saved").exists())
+    wait_for(lambda: "checkpoint" in sw.load("run").to_dict()["time_s"])
     wait_for(lambda: "warning: the queue's time limit comes in" in Path("log").read_text())
     foreseen = finding(sw.load("run").to_dict(), "deadline")
-    assert "will end the job in 0:00:" in foreseen["message"]
+    assert "end the job in 0:00:" in foreseen["message"]
     assert "--time=0:0" in foreseen["advice"]
     report = await_end(slurm, job)
     assert report["status"] == "killed"

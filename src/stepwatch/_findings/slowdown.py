@@ -57,10 +57,17 @@ class _SlowStretch:
         return bool(after < thresholds.SAME_PACE_FOR_THE_WORK * before)
 
     def _is_for_lack_of_cores(self, slow: Ints) -> bool:
-        """Whether the wait for workers grew, although their batches took no more work to make.
+        """Whether other processes' use of the cores accounts for the rise.
 
-        The loop's own thread sleeps through that wait, so it can't see that they had no core.
+        The loop's thread sleeps through a wait for workers, so there the sign is that their batches
+        took no more work to make.
         """
+        waited = self._job.contention_s
+        after, before = (
+            waited[rows].sum() / self._count[rows].sum() for rows in (slow, self._usual)
+        )
+        if after - before >= thresholds.CONTENDED_RISE * (self.after - self.before):
+            return True
         making = self._job.replay.making if self._job.training_workers else None
         if self.phase != phases.DATA or making is None:
             return False

@@ -14,6 +14,7 @@ LINE_S_A_STEP = 0.001  # in a tiny step, the loop's own lines are a few percent
 
 SLOWDOWN = 1.6  # a shared machine's pace wanders by less; less counts if one phase has doubled
 SHORTEST_SLOWDOWN_S = 1.0  # a briefer one may be a neighbour's burst
+CONTENDED_RISE = 0.25  # of a rise, spent waiting for a core: shared caches add to that
 SAME_PACE_FOR_THE_WORK = 1.2  # larger batches may take this much longer for each sample
 LONGEST_SCHEDULE = 16  # steps: as for a GAN's second model, which trains in every fifth
 PREFETCH_RHYTHM = 4  # steps: workers that don't keep up deliver in bursts

@@ -101,7 +101,7 @@ def _contents(item: Any, depth: int = 0) -> tuple[str, int]:
     if (shape := shape_of(item)) is not None and all(type(one) is int for one in shape):
         is_tensor, each = storage.is_tensor(item), getattr(attribute(item, "dtype"), "itemsize", 4)
         kind = "graphs" if _has_a_graph(item) else "tensors" if is_tensor else "arrays"
-        return kind, math.prod(shape) * each
+        return kind, math.prod(shape) * (each if type(each) is int else 4)
     if type(item) in (bytes, bytearray, str):
         return "bytes", len(item)
     parts = storage.dict_of(item) or storage.instance_dict(item)

@@ -63,24 +63,27 @@ def render(report: JobReport, ascii_only: bool) -> list[Text]:
         room = max(layout.tree_rows, HEIGHT - len(top) - len(bottom) - _TREE_HEADING)
         return [*top, *_tree(report, room, ascii_only), *bottom]
 
-    fitting = (lines for lines in map(screen, _ever_tighter()) if len(lines) <= HEIGHT)
+    layouts = _ever_tighter(report.device is not None)
+    fitting = (lines for lines in map(screen, layouts) if len(lines) <= HEIGHT)
     # If it must scroll anyway, as a hang's stack can make it, cutting gains nothing.
     return next(fitting, None) or screen(_Layout())
 
 
-def _ever_tighter() -> Iterator[_Layout]:
+def _ever_tighter(has_a_device: bool) -> Iterator[_Layout]:
     """Yields layouts that each leave out more, starting with what matters least."""
     layout = _Layout()
     yield layout
     for label in ("system", "workers", "threads", "ranks", "lines"):
         yield (layout := layout._replace(without=(*layout.without, label)))
-    for label in ("own cost", "startup", "flops", "memory"):
+    for label in ("own cost", "startup", "flops"):
         yield (layout := layout._replace(without=(*layout.without, label)))
+    if not has_a_device:  # whose memory is what stops most jobs
+        yield (layout := layout._replace(without=(*layout.without, "memory")))
     yield (layout := layout._replace(tree_rows=6))
     yield (layout := layout._replace(other_findings=1))
     yield (layout := layout._replace(other_findings=0))
     yield (layout := layout._replace(tree_rows=4))
-    for label in ("per batch", "compiled", "metrics", "inferred"):
+    for label in ("memory", "per batch", "compiled", "metrics", "inferred"):
         yield (layout := layout._replace(without=(*layout.without, label)))
     yield layout._replace(notes=2)
 

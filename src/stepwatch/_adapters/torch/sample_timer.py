@@ -34,7 +34,7 @@ class _DataSet:
 
     def take(self, index: int, ns: int) -> None:
         self.samples, self.ns = self.samples + 1, self.ns + ns
-        if ns > _WORTH_A_HOOK_NS and self.samples == 2:  # the first may only import or open
+        if ns > _WORTH_A_HOOK_NS and self.samples <= 2:
             _watch_files()
         if ns < _SHORTEST_OUTLIER_NS or ns * self.usual_samples <= _OUTLIER * self.usual_ns:
             self.usual_samples, self.usual_ns = self.usual_samples + 1, self.usual_ns + ns

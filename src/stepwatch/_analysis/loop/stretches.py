@@ -65,7 +65,7 @@ def book_validation(
     fences = merge(learning, training.updates.at, training.fetches.at, calls.at[acting])
     let_go = last_before(merge(fences, validation.exhaustions.at), calls.at)
     on_its_batch = last_before(validation.batches.at, calls.at) > let_go
-    own = calls[validating | (on_its_batch & ~calls.with_grad)]
+    own = calls[validating | (on_its_batch & ~(calls.with_grad & calls.in_train_mode))]
     # The episode's last action is followed by one more step of its environment.
     steps = training.environment_steps.at
     steps = steps[np.isin(last_before(merge(calls.at, fences), steps), own.at)]

@@ -95,6 +95,7 @@ def _that_died(ranks: Sequence[RankState], running: list[RankState]) -> RankStat
     causes = [one for one in ranks if one.status in ("failed", "killed") and not one.lost_a_peer]
     if failed := [one for one in causes if one.error]:
         return failed[0] if len(failed) < len(ranks) else None
+    causes = [one for one in causes if not (_is_stuck(one) and one.phase == phases.SYNC)]
     # A launcher kills the survivors, and then their files look like the first victim's.
     was_outlived = running or any(one.lost_a_peer for one in ranks)
     return causes[0] if len(causes) == 1 and was_outlived else None
