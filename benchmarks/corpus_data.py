@@ -107,6 +107,11 @@ def spectrograms(random, speakers):
         yield name, file.getvalue()
 
 
+def clicks(random, users, items):
+    rows = ((user + 1, random.integers(items) + 1) for user in range(users) for _ in range(30))
+    yield "clicks.txt", _lines(rows)
+
+
 def sine_waves(random, count, length):
     import torch
 
@@ -126,6 +131,7 @@ MAKERS = (
     molecules,
     masked_photos,
     spectrograms,
+    clicks,
     sine_waves,
 )
 KINDS = {make.__name__: make for make in MAKERS}
