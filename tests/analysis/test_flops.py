@@ -208,3 +208,8 @@ def test_a_model_that_is_traced_in_the_middle_of_a_round_gives_the_same_graph(at
     job()
     attached(job)
     assert graphs[:2] == graphs[2:]
+
+
+def test_a_slice_of_a_card_has_no_data_sheet():
+    assert data_sheet("NVIDIA A100-SXM4-40GB")
+    assert data_sheet("NVIDIA A100-SXM4-40GB MIG 1g.5gb") == {}

@@ -359,3 +359,56 @@ def test_a_rollout_leads_only_if_the_model_does_not_hold_the_loop(attached):
                 learn(policy, optimizer, torch.stack([state] * 8))
 
     assert kinds(attached(job)) == ["compute-bound", "rollout-bound"]
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, state):
+        return self.inner(state.view(-1, 3)).view(state.shape)
+
+
+def solve(field, state):
+    field = Wrapped(field)
+    sleep(1)
+    state = state * 1
+    for _ in range(4):
+        state = state + field(state)
+    return state
+
+
+@pytest.mark.parametrize(("shape", "samples"), [((5, 3), 200), ((15,), None)])
+def test_a_solver_that_wraps_its_model_anew_for_each_call(attached, shape, samples):
+    def job():
+        model = torch.nn.Linear(3, 3)
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        with torch.no_grad():
+            solve(torch.nn.Identity(), torch.ones(shape))
+        for step in range(40):
+            solve(model, torch.ones(shape)).sum().backward()
+            optimizer.step()
+            if step % 10 == 5:
+                with torch.no_grad():
+                    solve(model, torch.ones(shape))
+
+    report = attached(job)
+    assert counts(report)[:3] == (40, 40, samples)
+    assert report["time_s"]["validation"] == approx(4)
+    assert "data" not in report["time_s"]
+
+
+def test_layers_that_only_a_method_for_testing_calls_are_validation(attached):
+    def job():
+        model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        for step in range(20):
+            model.train()
+            model(torch.ones(8, 3)).sum().backward()
+            optimizer.step()
+            if step % 5 == 2:
+                model.eval()
+                model[1](model[0](torch.ones(1, 3)))
+
+    assert counts(attached(job))[:3] == (20, 20, 160)

@@ -34,7 +34,9 @@ def test_slow_samples_are_named_by_their_own_index_and_path(attached, data):
     report = attached(job)
     found = sorted(tuple(one.values()) for one in report["slow_samples"])
     assert found == [(17, "17.txt", 60), (98, "98.txt", 60)]
-    assert (verdict(report), "input-bound" in kinds(report)) == ("slow-samples", False)
+    assert (verdict(report), "input-bound" in kinds(report)) == ("slow-samples", False), report[
+        "findings"
+    ]
 
 
 def test_slow_samples_in_workers():

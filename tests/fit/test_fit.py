@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from launchers import LOOPBACK, torchrun
 from pytest import approx
-from support import ROOT, counts, latest, python, script, slow
+from support import ROOT, call, counts, latest, python, script, slow
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stepwatch as sw
@@ -113,6 +114,27 @@ def test_a_signal_saves_after_the_step_in_hand(number):
     assert latest()["status"] == "interrupted"
     assert json.loads(python(job).stdout) == [[0, 1, 2, 3] * 3, [1.5] * 3]
     assert latest()["train"]["steps"] == 6
+
+
+def test_all_ranks_save_the_same_step_when_one_gets_a_signal():
+    job = script("""
+        import os, pathlib, signal, torch, torch.distributed as dist, stepwatch as sw
+
+        def step(batch):
+            dist.all_reduce(torch.ones(1))
+            if (batch, dist.get_rank()) == (5, 1):
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        def save(path):
+            pathlib.Path(path).touch()
+            dist.barrier()
+
+        dist.init_process_group("gloo")
+        sw.fit(step, range(100), epochs=1, size=1, save=save, output=lambda _: dist.barrier())
+    """)
+    call(*torchrun(job=job), env=LOOPBACK)
+    saved = sorted(str(path.parent) for path in Path("snapshots").rglob("model"))
+    assert saved == ["snapshots/0001-epoch-1-step-8", "snapshots/rank-1/0001-epoch-1-step-8"]
 
 
 @pytest.mark.parametrize(

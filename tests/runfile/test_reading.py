@@ -134,6 +134,8 @@ def assert_holds(found, expected):
     if isinstance(expected, dict):
         for key, value in expected.items():
             assert_holds(found[key], value)
+    elif isinstance(expected, list):
+        assert found == expected
     else:
         assert found == pytest.approx(expected)
 

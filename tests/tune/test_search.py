@@ -156,7 +156,7 @@ def test_a_healthy_job_gets_nothing_once_the_numerical_changes_have_been_tried(c
     found = job.search()
     assert (found.changes, found.speedup) == ([], 1.0)
     tried = [name for changes, _ in job.calls for name in changes]
-    assert tried == ["autocast"]
+    assert tried == ["autocast"] * 2
     assert "Nothing found" in str(Tuning(found))
 
 

@@ -223,3 +223,30 @@ def test_a_bad_call_gets_one_line(arguments, cause):
     script("")
     done = stepwatch(*arguments.split())
     assert done.returncode == 2 and cause in done.stderr.splitlines()[-1], done.stderr
+
+
+def test_the_settings_of_a_pretrained_model_take_hold(trial):
+    source = """
+        import torch, transformers
+
+        sizes = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
+        config = transformers.LlamaConfig(vocab_size=9, attn_implementation="eager", **sizes)
+        model = transformers.LlamaForCausalLM(config)
+        model.gradient_checkpointing_enable()
+        optimizer, ids = torch.optim.SGD(model.parameters()), torch.ones(2, 4).long()
+        for _ in range(8):
+            with torch.autocast("cpu", torch.float16):
+                outputs = model(input_ids=ids, labels=ids)
+            outputs.loss.backward()
+            optimizer.step()
+        attention = model.config._attn_implementation
+        print(model.is_gradient_checkpointing, attention, outputs.logits.dtype)
+    """
+    changes = {"gradient_checkpointing": False, "attention": "sdpa", "autocast": False}
+    before, after = trial(source), trial(source, changes)
+    assert (
+        before.evidence.facts["gradient_checkpointing"] and before.evidence.facts["eager_attention"]
+    )
+    assert before.job.noted(Settings).autocast
+    shown = [Path(f"{one.job.folder}.log").read_text().splitlines()[-1] for one in (before, after)]
+    assert shown == ["True eager torch.float16", "False sdpa torch.float32"]

@@ -128,6 +128,8 @@ def test_weights_and_biases(report):
     assert [(row["_step"], row["metric/loss"]) for row in rows] == [
         (n + 1, n % 10) for n in range(20)
     ]
+    first, *_, last = (row["_timestamp"] for row in rows)
+    assert last - first == approx(report.to_dict()["loop_s"], rel=0.1)
 
 
 def history_of(log):

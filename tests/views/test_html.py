@@ -195,9 +195,15 @@ def test_results_have_pages_too(clock, browser):
 
 def test_each_checkpoints_marker_gives_its_own_step(clock, browser):
     with opened(browser, url_of(train(clock, epochs=10, steps=50))) as page:
-        domain = page.evaluate("document.getElementById('steps').layout.yaxis.domain")[1]
-        for step in range(50, 500, 50):
-            lines = tooltip(page, "steps", step + 0.7, down=-0.02 / domain)
+        page.locator("#steps").scroll_into_view_if_needed()
+        markers = page.locator("#steps .xy2 .trace").last.locator(".point").all()
+        for step, marker in zip(range(50, 501, 50), markers, strict=True):
+            box = marker.bounding_box()
+            page.mouse.move(
+                box["x"] + (0.3 if step == 500 else 0.7) * box["width"],
+                box["y"] + box["height"] / 2,
+            )
+            lines = page.inner_text("#tooltip").splitlines()
             assert lines[0].startswith(f"step {step}:") and "checkpoint 50.0 ms" in lines
 
 

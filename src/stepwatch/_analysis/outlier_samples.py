@@ -18,6 +18,7 @@ _LIKE_THE_SLOWEST = 0.1  # a briefer one may have met a busy moment
 class Outliers:
     samples: list[SlowSample] = field(default_factory=list)
     share: float = 0.0  # of the time in loading samples
+    seconds: float = 0.0
 
 
 def of(job: Job) -> Outliers:
@@ -39,5 +40,6 @@ def of(job: Job) -> Outliers:
     }
     slow = [one for one in each if each[one] >= _LIKE_THE_SLOWEST * max(each.values())]
     slow = sorted(slow, key=lambda one: -each[one])[:_MOST]
-    share = sum(seconds[one] for one in slow) / sum(one.seconds for one in noted)
-    return Outliers([SlowSample(one, paths[one], each[one]) for one in slow], share)
+    total = sum(seconds[one] for one in slow)
+    share = total / sum(one.seconds for one in noted)
+    return Outliers([SlowSample(one, paths[one], each[one]) for one in slow], share, total)

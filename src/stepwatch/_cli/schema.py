@@ -8,13 +8,13 @@ import pkgutil
 import click
 
 RESULTS = {
-    "report": "_findings.report:JobReport",
+    "report": "_findings.job_report:JobReport",
     "explain": "_findings.explained:Explained",
     "list": "_analysis.history:RunList",
     "history": "_analysis.history:History",
-    "compare": "_analysis.comparisons.results:Compared",
-    "bench": "_analysis.comparisons.results:Ranking",
-    "tune": "_analysis.comparisons.results:Tuned",
+    "compare": "_analysis.comparisons.compared:Compared",
+    "bench": "_analysis.comparisons.compared:Ranking",
+    "tune": "_analysis.comparisons.compared:Tuned",
     "whatif": "_analysis.whatif.prediction:Answer",
 }
 

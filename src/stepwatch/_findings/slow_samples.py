@@ -21,7 +21,9 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     found, waits = outlier_samples.of(job), ledger.left(phases.DATA)
     if found.share < thresholds.SLOW_SAMPLES:
         return
-    beyond_the_usual = np.maximum(waits - np.median(waits) - job.training.warmup_wait_s, 0.0)
+    starting_s = job.training.warmup_wait_s if job.training_workers else 0.0
+    beyond_the_usual = np.maximum(waits - np.median(waits) - starting_s, 0.0)
+    beyond_the_usual *= min(1.0, found.seconds / max(beyond_the_usual.sum(), 1e-9))
     if not (level := ledger.severity(float(beyond_the_usual.sum()))):
         return
     cost, samples = ledger.claim(phases.DATA, beyond_the_usual), found.samples

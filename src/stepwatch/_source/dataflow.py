@@ -68,9 +68,15 @@ def read(calls: Mapping[int, ModelCall], backwards: Sequence[Backward]) -> Readi
     # What comes of a call that feeds itself is an input again, and no loss.
     looped = [call.stack for key, call in calls.items() if flows[key].feedback_lines]
     unlooped = model_calls - {place.statement for stack in looped for place in stack}
+    # A function that only unrolls the model, as a solver does, prepares states and no batches.
+    learning = [place for stack in backward_stacks for place in stack]
+    solvers = {place.body for stack in looped for place in stack} - {one.body for one in learning}
+    beside_backward = {line for one in learning for line in one.lines(one.body.statements)}
     for call in (one for one in calls.values() if one.with_grad):
         before = model_calls if call.stack in looped else unlooped
         made, computed = _sources(call.stack, _input_of(call), before, differentiable)
+        if any(place.body in solvers for place in call.stack):
+            made = [line for line in made if line in beside_backward]
         lines.batch += made
         lines.loss += computed
         for place in call.stack:

@@ -10,7 +10,7 @@ from typing import Any
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.torch import torch_settings
 from stepwatch._adapters.torch.accelerators import Accelerators
-from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_parameters
+from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_parameters, unwrapped
 from stepwatch._adapters.torch.padding_counter import PaddingCounter
 from stepwatch._adapters.torch.probes import probes_of
 from stepwatch._devices import copies
@@ -54,13 +54,14 @@ class Calls:
             self._stop_watching_layout()
             module, args = given[0], given[1:]
             flags = self._grad_enabled() | (module.training is not False) << 1
-            key = call_sites.key_at(frame, type(module), flags)
+            key = call_sites.key_at(frame, type(module), type(inner := unwrapped(module)), flags)
             site = call_sites.find(key) or self._add_call(key, frame, module, args, kwargs)
             rows, columns, inputs = 0, 0, None
             if (at := site.argument) is not None:
                 inputs = args[at] if isinstance(at, int) else kwargs[at]
                 rows, columns = self._shape(inputs)
-            model = 0 if site.is_loss else identities.number_of(module)
+            identities.number_of(module)  # so that the memo forgets it when it goes
+            model = 0 if site.is_loss else identities.number_of(inner)
             _, value = ops.pack_call(model, site.number, flags)
             is_counted = not site.is_loss and bounds.call_seen(frame, site.number)
             repeat: Repeat | None = value, at + 1 if isinstance(at, int) else at, is_counted
@@ -69,7 +70,11 @@ class Calls:
                 if not counter.count(inputs, args, kwargs):
                     del self._padding[key]
             return *ops.pack_call(model, site.number, flags, rows, columns), repeat
-        except (LookupError, AttributeError):  # other arguments than at first, or no real module
+        except (
+            LookupError,
+            AttributeError,
+            TypeError,
+        ):  # other arguments than at first, or no real module
             model = identities.number_of(given[0]) if given else 0
             return *ops.pack_call(model, 0, self._grad_enabled() | ops.TRAIN_MODE), None
         except Exception as error:
@@ -116,6 +121,8 @@ class Calls:
         if inputs.dim() == 1 and not is_indices:
             first = next((one for one in layers if isinstance(one, torch.nn.Linear)), None)
             site.is_one_sample = first is not None and first.in_features == len(inputs)
+            if not site.is_one_sample and unwrapped(module) is not module:
+                site.batch_axis = None  # a wrapper's flat input may be several tensors in one
         elif inputs.dim() > 1 and any(map(_is_time_first, layers)):
             site.batch_axis = None
             # A loader knows its batches' sizes, and the compiler would warn of the hook.

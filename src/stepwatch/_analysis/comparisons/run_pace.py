@@ -10,7 +10,7 @@ from stepwatch._analysis import lines
 from stepwatch._analysis.comparisons.intervals import bootstrap_error
 from stepwatch._analysis.events.backdated import Counter
 from stepwatch._analysis.job import Job
-from stepwatch._analysis.layers import layers_of
+from stepwatch._analysis.layers import SELF, layers_of
 from stepwatch._analysis.memory import memory_of
 from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
 from stepwatch._analysis.training import Training
@@ -90,7 +90,11 @@ def _parts(job: Job) -> dict[tuple[str, str], float]:
     rows, found = layers_of(job.training), {}
     for row, after in zip(rows, [*rows[1:], None], strict=False):
         if after is None or after.depth <= row.depth:
-            name = f"the layer {row.name} ({row.type})"
+            name = (
+                f"{row.type}'s own code"
+                if row.name == SELF
+                else f"the layer {row.name} ({row.type})"
+            )
             found[phases.FORWARD, name], found[phases.BACKWARD, name] = (
                 row.forward_s,
                 row.backward_s,

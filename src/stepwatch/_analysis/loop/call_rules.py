@@ -133,7 +133,11 @@ def acts_in_an_environment(group: CallGroup) -> Label | None:
 
 def learns(group: CallGroup) -> Label | None:
     """Labels every call with gradients on: training, unless it only forgot to turn them off."""
-    is_switched_off = group.model_learns_in_train_mode and not group.in_train_mode
+    # A method such as `predict` calls the layers, which training never calls directly.
+    is_occasional = not (group.in_most_updates or group.only_precedes_training)
+    is_switched_off = (
+        group.model_learns_in_train_mode or is_occasional
+    ) and not group.in_train_mode
     is_idle = not (group.leads_to_backward or group.on_a_fetched_batch or group.site.is_learnt_from)
     if group.with_grad and is_switched_off and is_idle:
         why = f"The model call{group.place} runs in eval mode, and no backward pass follows it."

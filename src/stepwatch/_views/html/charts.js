@@ -172,7 +172,7 @@ function stepsFigure(steps, { zoom, hidden }, width) {
       const isThin = (under.last - under.first + 1) / pixel < SNAP_PX;
       // In the row of markers, the pointer means a marker.
       const isAtMarker = (column) => column.marks.size && distance(column) < SNAP_PX;
-      const pointedAt = 1 - down > edge && best(columns.filter(isAtMarker), (column) => -distance(column));
+      const pointedAt = down < 0 && best(columns.filter(isAtMarker), (column) => -distance(column));
       if (pointedAt) return columnTip(pointedAt, names);
       const near = isThin ? columns.filter((column) => distance(column) < SNAP_PX) : [];
       const spike = best(near.filter(({ peak }) => peak > 1.5 * under.peak), ({ peak }) => peak);

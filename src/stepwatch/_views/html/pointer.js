@@ -18,7 +18,8 @@ const boxOf = (chart) => chart.querySelector(".nsewdrag")?.getBoundingClientRect
 
 function chartAt({ x, y }) {
   const chart = document.elementFromPoint(x, y)?.closest(".chart"), box = chart && boxOf(chart);
-  return box && x >= box.left && x <= box.right && y >= box.top && y <= box.bottom ? chart : null;
+  // A row of markers lies above the data.
+  return box && x >= box.left && x <= box.right && y <= box.bottom && (y >= box.top || chart.querySelector(".xy2")) ? chart : null;
 }
 
 function valueAt(chart, x) {

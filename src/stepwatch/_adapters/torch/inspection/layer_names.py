@@ -76,6 +76,15 @@ def named_layers(model: Any) -> Iterator[tuple[str, Any]]:
             waiting += reversed([(f"{path}.{name}" if path else name, one) for name, one in parts])
 
 
+def unwrapped(module: Any) -> Any:
+    """Returns the model inside modules that hold nothing else, as a solver makes anew."""
+    while len(parts := vars(module).get("_modules") or {}) == 1 and not own_parameters(module):
+        if (inner := next(iter(parts.values()))) is None or inner is module:
+            break
+        module = inner
+    return module
+
+
 def _holds(holder: Any, module: Any) -> bool:
     return any(one is module for _, one in named_layers(holder))
 
