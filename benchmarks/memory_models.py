@@ -1,5 +1,6 @@
 """`memory_models.py NAME BATCH STEPS` trains a model, and prints the kernel's peaks."""
 
+import ctypes
 import json
 import sys
 from pathlib import Path
@@ -63,6 +64,7 @@ def main(name, batch, steps):
         optimizer.zero_grad()
         loss_of().backward()
         optimizer.step()
+    ctypes.CDLL(None).malloc_trim(0)
     process, at_rest = resident("VmHWM"), resident("VmRSS")
     kept = [*model.parameters(), *(one.grad for one in optimizer.state)]
     kept += (one for state in optimizer.state.values() for one in state.values())

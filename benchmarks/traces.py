@@ -16,6 +16,7 @@ from pathlib import Path
 from hta.trace_analysis import TraceAnalysis
 
 EXPLAIN = [sys.executable, "-m", "stepwatch", "explain", "--json"]
+os.environ["HTA_DISABLE_NS_ROUNDING"] = "1"  # else it shortens each kernel to whole microseconds
 
 
 def compare(folder):

@@ -62,7 +62,8 @@ def headline(report: JobReport) -> str:
 def facts(report: JobReport) -> list[tuple[str, str]]:
     """Returns a label and a text for each figure that was measured."""
     train = report.train
-    lines = _of_steps(train, report.steps_per_update, report.loop_s) if train.steps else []
+    running_s = report.loop_s and report.loop_s - report.loop_time_s.get(phases.PAUSED, 0.0)
+    lines = _of_steps(train, report.steps_per_update, running_s) if train.steps else []
     if train.generated_tokens:
         lines.append(("generated", _generated(report)))
     if train.batch_s is not None:

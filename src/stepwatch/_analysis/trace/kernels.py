@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepwatch._analysis.trace.trace_file import Kind, Trace, TraceEvents
+from stepwatch._analysis.trace.trace_file import Trace, TraceEvents
 from stepwatch._runfile.columns import Flags, Floats
 
 _COMMUNICATION = re.compile(r"[nr]ccl.*Kernel", re.IGNORECASE)
@@ -54,9 +54,8 @@ def _named(trace: Trace, kernels: TraceEvents, pattern: re.Pattern[str]) -> Flag
     return found
 
 
-def device_time(trace: Trace, kernels: TraceEvents | None = None) -> DeviceTime | None:
-    """Returns the figures of some kernels, or of all. None if there are none."""
-    kernels = trace.of(Kind.KERNEL) if kernels is None else kernels
+def device_time(trace: Trace, kernels: TraceEvents) -> DeviceTime | None:
+    """Returns the figures of some kernels, or None if there are none."""
     if not len(kernels):
         return None
     sends = communicates(trace, kernels)

@@ -46,6 +46,15 @@ def cycles_of(trace: Trace) -> Floats:
     return np.column_stack((edges[:-1], edges[1:]))
 
 
+def _launched_in(trace: Trace, cycles: Floats) -> TraceEvents:
+    """Returns the kernels of all the cycles, however late the device got to them."""
+    kernels, launches = trace.of(Kind.KERNEL), trace.of(Kind.LAUNCH)
+    if len(cycles) == 1 or not len(launches):
+        return kernels
+    own = launches[(launches.start >= cycles[0, 0]) & (launches.start <= cycles[-1, 1])]
+    return kernels[np.isin(kernels.link, own.link)]
+
+
 class Profile:
     """Times and counts are for one step. Without `unprofiled_s`, they hold the profiler's cost."""
 
@@ -66,7 +75,7 @@ class Profile:
         self._kernel_owners = self._owners_of(self._kernels)
         self.profiled_s = float(np.diff(self._cycles).sum()) / self.steps
         self.step_s = unprofiled_s or self.profiled_s
-        self.device_time = on_device.device_time(trace, self._kernels)
+        self.device_time = on_device.device_time(trace, _launched_in(trace, cycles))
         self.order = host.order
         self._share_out(kernels, is_measured=unprofiled_s is not None)
         self.rows = [row for row in host.rows if row.seconds > 0]

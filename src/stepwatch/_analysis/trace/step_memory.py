@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -12,12 +13,15 @@ from stepwatch._analysis.trace.profile import cycles_of
 from stepwatch._analysis.trace.profile_rows import like_layers
 from stepwatch._analysis.trace.trace_file import Kind, Trace
 from stepwatch._runfile import phases
+from stepwatch._runfile.columns import Ints
 from stepwatch._runfile.trial_facts import Place, TrialFacts
 
 KINDS = WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER = (
     "weights", "gradients", "optimizer", "activations", "other",
 )  # fmt: skip
 _USABLE = 0.92  # of the free memory: allocators round up and leave gaps
+# On a host, malloc pools blocks below this size, and often can't reuse the hole that one leaves.
+_POOLED_BYTES, _MOST_HOLES = 32 << 20, 2  # times the pooled blocks that are alive
 _NOTABLE = 0.05  # of the peak
 _POINTS, _MOST_LINES = 300, 20
 _LOSSES = ("cross_entropy", "log_softmax")
@@ -84,22 +88,36 @@ def of_trace(trace: Trace, facts: TrialFacts, batch: int | None, limit: int | No
     order = np.argsort(times, kind="stable")
     order = order[times[order] <= end]
 
-    def curve(grows: bool) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
-        sizes = (one.size * (one.grows_with_batch == grows) for one in own)
-        changes = np.array([0, *(change for size in sizes for change in (size, -size))])
-        return np.cumsum(changes[order])
+    sizes = np.array([one.size for one in own], np.int64)
+    born, died = np.array([(one.born, one.died) for one in own]).reshape(-1, 2).T
+    grows = np.array([one.grows_with_batch for one in own], bool)
 
-    fixed, growing = curve(False) + resident.total(), curve(True)
-    total = fixed + growing
+    def curve(each: Ints) -> Ints:
+        summed: Ints = np.cumsum(np.append(0, np.column_stack((each, -each)))[order])
+        return summed + resident.total()
+
+    def needs(factor: float) -> int:
+        """Returns the memory for a batch that is so many times as large, beside the overhead."""
+        each = (sizes * np.where(grows, factor, 1)).astype(np.int64)
+        pooled = each * (each < _POOLED_BYTES) * (not facts.device)
+        holes = min(
+            pooled[died <= at].sum(), _MOST_HOLES * pooled[(born <= at) & (died > at)].sum()
+        )
+        return int((curve(each).max() + holes) / _USABLE)
+
+    total = curve(sizes)
     at = times[order][total.argmax()]
     at_peak = [one for one in own if one.born <= at < one.died]
     kinds = Counter(resident)
     for one in at_peak:
         kinds[one.kind] += one.size
     limit, largest = limit or facts.limit_bytes, None
-    if limit and batch and growing.any():
-        room = (limit - facts.overhead_bytes - fixed[growing > 0]) * _USABLE
-        largest = max(0, int((room / growing[growing > 0]).min() * batch))
+    if limit and batch and grows.any():
+        room, tried = (
+            limit - facts.overhead_bytes,
+            range(1, limit * batch // int(sizes[grows].max()) + 2),
+        )
+        largest = bisect.bisect_right(tried, room, key=lambda size: needs(size / batch))
         largest -= largest % 10 ** max(0, len(str(largest)) - 3)
     slots = ((times[order] - start) / (end - start) * (_POINTS - 1)).astype(int)
     highest = np.zeros(_POINTS, np.int64)

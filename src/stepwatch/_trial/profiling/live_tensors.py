@@ -36,11 +36,12 @@ def note(facts: TrialFacts, device: Any, *, with_graphs: bool = False) -> None:
     facts.storages = list(storages.values())
     if device:
         free, facts.limit_bytes = torch.cuda.mem_get_info()
-        facts.overhead_bytes = facts.limit_bytes - free - torch.cuda.memory_reserved()
+        overhead = facts.limit_bytes - free - torch.cuda.memory_reserved()
     else:
         facts.limit_bytes = memory_limits.of_host()[0]
         in_tensors = sum(size for _, size, _ in facts.storages)
-        facts.overhead_bytes = max(0, memory_limits.trimmed_resident_bytes() - in_tensors)
+        overhead = max(0, memory_limits.trimmed_resident_bytes() - in_tensors)
+    facts.overhead_bytes = facts.overhead_bytes or overhead
 
 
 def _tensors(with_graphs: bool) -> Iterator[tuple[str, Any]]:

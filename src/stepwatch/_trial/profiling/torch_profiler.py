@@ -36,6 +36,8 @@ class TorchProfiler:
         facts.device = torch.cuda.get_device_name() if on_gpu else None
 
     def start(self, **options: bool) -> None:
+        if not self._facts.overhead_bytes:  # before the profiler's own records add to it
+            live_tensors.note(self._facts, self._device)
         kinds = torch.profiler.ProfilerActivity
         activities = [kinds.CPU, *[kinds.CUDA] * bool(self._device)]
         self._profile = torch.profiler.profile(
