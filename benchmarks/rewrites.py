@@ -35,6 +35,26 @@ def explain(*arguments):
     return json.loads(done.stdout) | {"took_s": time.monotonic() - began}
 
 
+def profilers_top_row(name):
+    """Returns the first row of torch.profiler's own table, by self time, over five steps."""
+    source = f"""
+import runpy, sys, torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+def show(profile):
+    print(max(profile.key_averages(), key=lambda row: row.self_cpu_time_total).key)
+    sys.exit()
+
+schedule = torch.profiler.schedule(wait=3, warmup=1, active=5)
+(profile := torch.profiler.profile(schedule=schedule, on_trace_ready=show)).start()
+register_optimizer_step_post_hook(lambda *_: profile.step())
+sys.argv[1:] = [{name!r}]
+runpy.run_path({str(SCRIPT)!r}, run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    return done.stdout.strip()
+
+
 def judge(name):
     slow, mended = explain(name), explain(name, "mended")
     first, lines = slow["findings"][0], SCRIPT.read_text().splitlines()
@@ -48,7 +68,7 @@ def judge(name):
         f"{name:18} {'named' if is_named else 'MISSED':7}"
         f"{','.join(str(one['setting']) for one in slow['findings']):22} gain {gain:5.1f} "
         f"{f'({low:.1f} to {high:.1f})' if predicted else '':16} twin: {wrong or 'clean'}  "
-        f"top operator: {slow['operators'][0]['name']}, {slow['took_s']:.0f} s",
+        f"{slow['took_s']:.0f} s; torch.profiler: {profilers_top_row(name)}",
         flush=True,
     )
     return is_named, not wrong, bool(predicted), bool(predicted) and low <= gain <= high

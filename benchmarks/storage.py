@@ -102,8 +102,8 @@ def call(*command):
 def show_reading(label, folder, steps):
     output, spent, megabytes = call(*STEPWATCH, "report", folder, "--json")
     assert json.loads(output)["train"]["steps"] == steps
-    show(f"{label}: seconds to report", spent, 10)
-    show(f"{label}: MB to report", megabytes, 500)
+    show(f"{label}: seconds to report", spent, steps / 10**6)
+    show(f"{label}: MB to report", megabytes, 300)
 
 
 def marked():

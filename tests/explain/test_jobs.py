@@ -7,6 +7,8 @@ import jsonschema
 import pytest
 from support import script, slow, stepwatch
 
+from stepwatch._runfile.trial_facts import TrialFacts
+
 SCRIPTS = Path(__file__).parent / "scripts"
 SLOW, OTHER = SCRIPTS / "slow_models.py", SCRIPTS / "other_jobs.py"
 
@@ -103,3 +105,20 @@ def test_a_script_without_steps_gets_one_line(source, cause):
     done = stepwatch("explain", script(source))
     assert done.returncode == 2
     assert cause in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("scale", [1e-41, slow(1.0)])
+def test_denormal_operands_are_seen(scale):
+    """Whether they are slow, and so a finding, depends on the processor."""
+    source = f"""
+        import torch
+
+        model, batch = torch.nn.Linear(256, 256), torch.rand(128, 256) * {scale}
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        for _ in range(99):
+            model(batch).sum().backward()
+            optimizer.step()
+    """
+    found = explain(script(source))
+    assert TrialFacts.read(f"{found['path']}/trial").has_denormals == (scale < 1)
+    assert scale < 1 or "denormals" not in [one["setting"] for one in found["findings"]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from time import perf_counter_ns
 
 from stepwatch._devices import arrays, copies, waiter
 from stepwatch._hints import Any
@@ -20,11 +21,11 @@ def log(**values: Any) -> None:
     if not _RECORDING.ready():
         return
     core.seen |= names.BY_HAND
-    now, dispatched = core.now(), False
+    now, dispatched, began = core.now(), False, perf_counter_ns()
     for name, value in values.items():
         try:
             if isinstance(value, (float, int)):
-                deliver(now, name, value)
+                deliver(now, name, float(value))
             elif getattr(value, "is_cpu", True) is False:
                 if value.numel() == 1:
                     copies.read_later(value, functools.partial(deliver, now, name))
@@ -37,6 +38,7 @@ def log(**values: Any) -> None:
                 dispatched = True
         except Exception:  # a value's attributes may be any code
             deliver(now, name, None)
+    core.cost_ns += perf_counter_ns() - began
 
 
 def _log_array(time: int, name: str, array: Any, follow: bool) -> None:

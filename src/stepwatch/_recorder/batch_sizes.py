@@ -28,6 +28,8 @@ def batch_size(batch: object) -> int:
             shapes = [*map(shape_of, batch.values())]
             if all(shapes) and len(rows := {shape[0] for shape in shapes}) == 1:  # type: ignore[index]
                 return int(rows.pop())
+        elif shape := shape_of(batch):
+            return int(shape[0])
         found = _candidates(batch, 0)
     except Exception:  # a batch may hold anything
         return UNKNOWN_SIZE

@@ -158,13 +158,14 @@ class TimedPass:
             feed.spent = True
             self.finish()
             raise StopIteration
-        began = core.now()
+        began, uncounted = core.now(), time.perf_counter_ns() - core.cost_ns
         # The first step has started already, with the making of the iterator.
         just_opened = self._opened_at and began - self._opened_at < ops.SAME_STEP_NS
         self._opened_at = 0
         timed = self._start_step(False, ops.MOVE if just_opened else ops.STEP)
         is_slow = timed and feed.waited > feed.batches * _SLOW_WAIT_NS
         cpu = time.thread_time_ns() if is_slow else 0
+        core.cost_ns = time.perf_counter_ns() - uncounted
         try:
             try:
                 batch = self._next()
@@ -178,6 +179,7 @@ class TimedPass:
             feed.spent |= isinstance(error, StopIteration)
             self.finish()
             raise
+        uncounted = time.perf_counter_ns() - core.cost_ns
         if feed.batches:
             feed.waited += core.now() - began
         feed.batches += 1
@@ -191,6 +193,7 @@ class TimedPass:
             core.mark(ops.STEP_BATCH, ops.BY_HAND, size)
             if not feed.validates:
                 bounds.batch_seen(sys._getframe())
+        core.cost_ns = time.perf_counter_ns() - uncounted
         return batch
 
     def _restart(self) -> Any:
