@@ -19,24 +19,25 @@ validation:
 
 nav:
   - Home: README.md
-  - tutorial.md
-  - How to:
-      - idle-gpu.md
-      - eta.md
-      - hangs.md
-      - whatif.md
+  - Start here:
+      - tutorial.md
+      - report.md
+      - explain.md
       - tune.md
+  - How to:
+      - memory.md
+      - accelerators.md
+      - eta.md
       - compare.md
       - bench.md
       - notebook.md
       - exports.md
+      - programs.md
   - Reference:
       - reference.md
-      - report.md
       - findings.md
       - layers.md
       - frameworks.md
-      - accelerators.md
       - ranks.md
       - loops.md
       - measuring.md

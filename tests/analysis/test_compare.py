@@ -56,7 +56,7 @@ def test_one_run_a_side_cannot_show_a_small_change_and_several_can(run):
 
 
 def test_brief_runs_on_the_cpu_cannot_show_what_long_ones_can(run, clock, monkeypatch):
-    monkeypatch.setattr("time.process_time_ns", clock)
+    monkeypatch.setattr("stepwatch._recorder.usage._cpu_ms", lambda: clock() // 1_000_000)
     for forward, verdict in ((0.002, "inconclusive"), (0.2, "slower")):
         a, b = (run(name, 0, forward * factor) for name, factor in (("a", 1), ("b", 1.5)))
         assert sw.compare(a, b).to_dict()["verdict"] == verdict

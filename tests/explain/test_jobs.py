@@ -1,6 +1,7 @@
 """`explain` on real jobs."""
 
 import json
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -59,7 +60,8 @@ def test_a_mended_model_gets_no_rewrite(model):
 
 @pytest.mark.parametrize("job", ["jax_scan", "keras_layer", "lightning", "inference", "ranks"])
 def test_the_heavy_line_comes_first(job):
-    launcher = ["--", "torchrun", "--standalone", "--nproc-per-node", 2] * (job == "ranks")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    launcher = ["--", *torchrun, "--nproc-per-node", 2] * (job == "ranks")
     found = explain("--budget", "3m", *launcher, OTHER, job)
     first = next(one for one in found["lines"] if one["phase"] != "sync")
     assert job in comment_at(first["where"], OTHER).split()

@@ -25,6 +25,9 @@ CAUGHT = "train()\ntry: sys.exit(1)\nexcept SystemExit as error: "
         (CAUGHT + "raise", 1, "failed"),
         (CAUGHT + "assert pickle.loads(pickle.dumps(error)).code == 1", 0, "finished"),
         (CAUGHT + "sys.exit(0)", 0, "finished"),
+        ("train(); raise SystemExit(1)", 1, "exited"),
+        ("raise SystemExit(train())", 0, "exited"),
+        ("train()\ntry: raise SystemExit(1)\nexcept SystemExit: pass", 0, "finished"),
         ("train(); os.execlp('true', 'true')", 0, "finished"),
     ],
 )

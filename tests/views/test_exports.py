@@ -178,7 +178,7 @@ def test_a_failed_export_leaves_the_earlier_one_alone(report, monkeypatch, to):
 
     report.export(to, "out/export")
     before = files()
-    for name in ("tables._cells", "perfetto._nested", "scalars.Scalars._values"):
+    for name in ("data_frames._cells", "perfetto._nested", "scalars.Scalars._values"):
         monkeypatch.setattr(f"stepwatch._views.exports.{name}", fail)
     with pytest.raises(OSError, match="disk full"):
         report.export(to, "out/export")

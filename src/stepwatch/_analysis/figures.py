@@ -91,6 +91,11 @@ class Figures:
     notes: list[str]
 
 
+def _status(job: Job) -> str | None:
+    is_hidden = job.attempt.exit_status is None and job.noted(notes.End).hides_its_status
+    return "exited" if is_hidden and job.status == "finished" else job.status
+
+
 def figures_of(job: Job) -> Figures:
     first = job.first
     return Figures(
@@ -100,7 +105,7 @@ def figures_of(job: Job) -> Figures:
         command=list(command) if (command := job.noted(notes.Process).command) else None,
         changes=changes_of(job),
         started_at=job.attempts[0].started_at,
-        status=job.status,
+        status=_status(job),
         exit_status=job.attempt.exit_status,
         error=job.error,
         wall_s=job.wall_s,

@@ -46,7 +46,7 @@ class Report:
         faster: Mapping[str, float] | None = None,
         without_straggler: bool = False,
     ) -> WhatIf:
-        """Predicts the loop after a change. See docs/whatif.md."""
+        """Predicts the loop after a change. See docs/tune.md."""
         from stepwatch._api.predict import WhatIf
 
         return WhatIf(self._job.with_every_step(), workers, faster, without_straggler)

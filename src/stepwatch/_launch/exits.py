@@ -25,6 +25,16 @@ def watch() -> None:
         os.supports_fd.add(execve)
     patches.advise(sys, "exit", _follow_exit, None)
     patches.advise(_sitebuiltins, "Quitter.__call__", _follow_exit, None)
+    session.on_start.append(_keep_outermost_frame)
+
+
+def _keep_outermost_frame() -> None:
+    """Where it stopped is the only trace that a plain `raise SystemExit` leaves."""
+    if session.current is not None and _is_main_thread():
+        frame = sys._getframe()
+        while frame.f_back is not None:
+            frame = frame.f_back
+        session.current.outermost = frame
 
 
 def _before_exit(status: object = None, *_: Any, **__: Any) -> None:
@@ -73,7 +83,7 @@ class _ExitFate:
 
     def __del__(self, own_frame: Callable[[], Any] = sys._getframe) -> None:
         if own_frame().f_back is None and self._number == self.latest:
-            self._run.exit = self._exit
+            self._run.exit, self._run.outermost = self._exit, None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object, ()

@@ -15,7 +15,6 @@ from stepwatch._recorder.hot import OFF, ON, Core, Probe, Span, core
 from stepwatch._recorder.idleness import Idleness
 from stepwatch._recorder.line_sampler import LineSampler
 from stepwatch._recorder.stacks import Stacks
-from stepwatch._runfile import cluster
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.note_types import Note
 from stepwatch._runfile.notes import Process, Tree
@@ -107,7 +106,6 @@ class Flusher:
             self._record_cost = _cost_of_a_record()
             if self.writer.meta["role"] != "worker":
                 self.notes.append(Process.read({"cores": usage.cores(), **origin.describe()}))
-                self.notes.append(Process(**cluster.time_limit()))
             last_round = False
             while not last_round:
                 self._rest()

@@ -8,12 +8,13 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from types import FrameType
 
 from stepwatch._hints import Any
 from stepwatch._recorder import faults, hot, run_state, stacks
 from stepwatch._recorder.flusher import Flusher
 from stepwatch._recorder.hot import ARMED, OFF, ON, core
-from stepwatch._runfile import notes
+from stepwatch._runfile import cluster, notes
 from stepwatch._runfile.note_types import Note
 from stepwatch._runfile.writer import Writer, describe_process
 
@@ -43,6 +44,7 @@ class Session:
         self.before_close: list[Callable[[BaseException | None], None]] = []
         self.after_close: list[Callable[[], None]] = []  # once the file is whole
         self.exit: SystemExit | None = None  # the one that is ending the process
+        self.outermost: FrameType | None = None  # the main thread's, until `sys.exit` ends it
         self.quiet_faults = self.is_whole = False
         self.fault: Exception | None = None
         self._old_error = getattr(sys, "last_value", None)
@@ -78,7 +80,7 @@ class Session:
             faults.report("the run is not recorded", error)
             return
         self.note(notes.Given.read(self.config.get("given", {})))
-        self.note(notes.Process(command=sys.orig_argv))
+        self.note(notes.Process(command=sys.orig_argv, **cluster.time_limit()))
         # A child of multiprocessing leaves by os._exit, and runs these finalizers alone.
         if util := sys.modules.get("multiprocessing.util"):
             util.Finalize(None, self._close_in_child, exitpriority=-100)
@@ -130,7 +132,14 @@ class Session:
 
     def close_at_exit(self) -> None:
         error = getattr(sys, "last_value", None)
-        self.close(self.exit if error is self._old_error or hasattr(sys, "ps1") else error)
+        frame, self.outermost = self.outermost, None
+        if hasattr(sys, "ps1"):
+            error = self.exit
+        elif error is self._old_error:
+            error = self.exit
+            if frame is not None and not _has_returned(frame):
+                self.note(notes.End(hides_its_status=True))
+        self.close(error)
 
     def write_before_leaving(self, note: Note) -> None:
         """For `os._exit` and `exec`. Other threads may be deadlocked, so it does no more."""
@@ -153,6 +162,12 @@ class Session:
         if not self.quiet_faults and self.first_time("fault"):
             folder, cause = self.config["folder"], faults.cause_of(error)
             faults.say(f"stepwatch: warning: recording to {folder} {what}: {cause}")
+
+
+def _has_returned(frame: FrameType) -> bool:
+    from opcode import opname
+
+    return opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
 
 
 def status_after(error: BaseException | None) -> str:

@@ -85,7 +85,7 @@ def pack_rows(rows: Sequence[Row]) -> bytes:
     """Rows as byte planes: the first bytes of a column, then its second bytes, and so on.
 
     Times become zigzag deltas. Planes of zeros, which most are, are left out, and a mask
-    says which are present. The C hot path writes the same bytes.
+    says which are present. The C hot path packs its rows in this format too.
     """
     if not rows:
         return PLANE_MASK.pack(0)

@@ -87,6 +87,7 @@ class End(Fields):
     message: str | None = None
     where: str | None = None
     exit_status: int | None = None  # the job's, in a launcher's file; a signal's is negative
+    hides_its_status: bool = False  # a SystemExit ended it, and nothing saw its code
     oom_kills: int | None = None  # the processes that the kernel killed for memory meanwhile
 
 

@@ -150,6 +150,7 @@ def _settings(job: Job) -> dict[str, str]:
     found = {
         "command": " ".join((process.command or [])[1:]),
         "git commit": process.commit,
+        "uncommitted edits": {True: "yes", False: "no", None: None}[process.is_dirty],
         "Python": meta.get("python"),
         **job.noted(notes.Frameworks),
         "host": meta.get("host"),

@@ -1,1 +1,1 @@
-"""What a change would gain. See docs/whatif.md."""
+"""What a change would gain. See docs/tune.md."""
