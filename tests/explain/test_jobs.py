@@ -58,13 +58,30 @@ def test_a_mended_model_gets_no_rewrite(model):
     assert [one["kind"] for one in explain(SLOW, model, "mended")["findings"]] == ["compute-bound"]
 
 
-@pytest.mark.parametrize("job", ["jax_scan", "keras_layer", "lightning", "inference", "ranks"])
+@pytest.mark.parametrize("job", ["deep_in_epochs", "stateful_calls"])
+def test_a_loop_that_trains_or_hands_a_state_on_cannot_be_stacked(job):
+    assert [one["kind"] for one in explain(OTHER, job)["findings"]] == ["compute-bound"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "jax_scan",
+        "keras_layer",
+        "lightning",
+        "inference",
+        "after_targets",
+        "inner_gradients",
+        "ranks",
+    ],
+)
 def test_the_heavy_line_comes_first(job):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     launcher = ["--", *torchrun, "--nproc-per-node", 2] * (job == "ranks")
     found = explain("--budget", "3m", *launcher, OTHER, job)
     first = next(one for one in found["lines"] if one["phase"] != "sync")
-    assert job in comment_at(first["where"], OTHER).split()
+    line = job if job in ("jax_scan", "keras_layer") else "wide"
+    assert comment_at(first["where"], OTHER) == f"heavy: {line}"
     assert (first["backward_s"] > 0) == (job != "inference")
 
 

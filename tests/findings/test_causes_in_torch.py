@@ -149,6 +149,28 @@ def test_tiny_batches_or_many_tiny_operators(attached, rows, layers):
     assert kinds(report) == ["compute-bound" if (rows, layers) == (32, 10) else "overhead-bound"]
 
 
+def brief_operator(inputs):
+    if torch.overrides.has_torch_function_unary(inputs):
+        return torch.overrides.handle_torch_function(brief_operator, (inputs,), inputs)
+    sleep(3e-5)
+    return inputs + 1
+
+
+brief_operator.__code__ = brief_operator.__code__.replace(co_filename="/site-packages/layer.py")
+
+
+@pytest.mark.parametrize(("rows", "kind"), [(32, "overhead-bound"), (2048, "compute-bound")])
+def test_brief_operators_on_large_tensors_do_real_work(attached, rows, kind):
+    class Chain(nn.Linear):
+        def forward(self, inputs):
+            hidden = super().forward(inputs)
+            for _ in range(600):
+                hidden = brief_operator(hidden)
+            return hidden
+
+    assert kinds(attached(lambda: train(Chain(3, 3), torch.ones(rows, 3)))) == [kind]
+
+
 class Reader(nn.Module):
     """A token takes 0.01 s, padding or not."""
 

@@ -20,7 +20,7 @@ _MOST_ROWS = 500
 def of_profile(
     profile: Profile, name: str, path: str, lines: Mapping[str, str | None]
 ) -> Explained:
-    facts, used = profile.facts, min(1.0, profile.least_s(profile.rows) / profile.step_s)
+    facts, used = profile.facts, profile.least_s(profile.rows) / profile.step_s
     return Explained(
         name=name,
         path=path,

@@ -115,6 +115,8 @@ def _leak(memory: StepMemory | None) -> Iterator[Finding]:
 def _notes(
     job: Job, facts: TrialFacts, memory: StepMemory | None, limit: int | None
 ) -> Iterator[str]:
+    if memory is None and facts.framework == "torch":
+        yield "the script or the budget ended before a step's memory was recorded"
     if len(job.ranks) > 1:
         yield f"this is the first of {len(job.ranks)} ranks"
     if limit and memory and memory.largest_batch is not None and not facts.device:

@@ -38,3 +38,9 @@ def in_products_s(job: Job) -> float:
         return 0.0
     model_s = sum(job.loop_time_s.get(name, 0.0) for name in (phases.FORWARD, phases.BACKWARD))
     return model_s * share_of_forward(job, lambda count: count.products_ns)
+
+
+def share_of_large(job: Job) -> float:
+    """Returns the share of the time in forward's functions that those with a large result take."""
+    counts = [one.count for one in job.training.rounds if one.count and one.count.calls_ns]
+    return statistics.median(one.large_ns / one.calls_ns for one in counts) if counts else 0.0

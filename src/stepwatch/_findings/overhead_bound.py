@@ -27,6 +27,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         cause = "the device finishes them faster than Python launches them"
     else:
         is_small = inspected_operators.in_products_s(job) < thresholds.RECURRING_PART * seconds
+        is_small &= inspected_operators.share_of_large(job) < thresholds.MAIN_PART
         is_bound = is_small and (is_tiny or count >= thresholds.MANY_OPERATORS)
         cause = "most of that is call overhead"
     if not is_bound or each_s > thresholds.OPERATOR_S:

@@ -357,6 +357,8 @@ class OperatorCount(Fields):
     flops: Mapping[str, float] = _EMPTY  # by precision
     unknown: str | None = None  # why some are missing
     products_ns: int = 0  # the host's time in forward's products
+    calls_ns: int = 0  # that in all of forward's functions
+    large_ns: int = 0  # that in those with a large result
     denormal_ns: int = 0
     syncs: Mapping[str, Sequence[int]] = _EMPTY  # by place: how often, and the idle nanoseconds
 

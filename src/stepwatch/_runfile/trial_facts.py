@@ -43,6 +43,7 @@ class TrialFacts:
     call_s: float | None = None  # of an operator that has next to nothing to do
     has_denormals: bool = False
     zeros: dict[str, float] = field(default_factory=dict)  # their share of a product's operand
+    line_runs: dict[str, int] = field(default_factory=dict)  # by place, in the profiled steps
     new_hooks: dict[str, int] = field(default_factory=dict)  # registered, and never removed
     hooks: int = 0
     graph_breaks: list[tuple[str | None, str]] = field(default_factory=list)  # where, and why

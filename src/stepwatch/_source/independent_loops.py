@@ -29,6 +29,14 @@ def around(file: str, line: int) -> int | None:
     return None if any(callee_of(one) in _TRAINS for one in calls) else loop.lineno
 
 
+@functools.lru_cache(4096)
+def sets_an_attribute(file: str, line: int) -> bool:
+    """Whether a line keeps something in an object, where a later call may find it."""
+    statements = trees.statements_around(tree, line) if (tree := trees.tree_of(file)) else []
+    is_simple = statements and not trees.children_of(statements[-1])
+    return bool(is_simple) and any("." in path for path in _assigned(statements[-1]))
+
+
 def feeds_only_its_state(file: str, line: int) -> bool:
     """Whether a statement in a loop gets nothing from the last pass but its own results."""
     statements = trees.statements_around(tree, line) if (tree := trees.tree_of(file)) else []

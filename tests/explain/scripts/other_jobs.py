@@ -67,7 +67,7 @@ def wide_model():
 
         def forward(self, inputs):
             hidden = self.first(inputs)
-            hidden = self.wide(hidden)  # heavy: lightning inference ranks
+            hidden = self.wide(hidden)  # heavy: wide
             return hidden.mean()
 
     return Wide(), torch.randn(1024, 4)
@@ -110,6 +110,51 @@ def inference():
     with torch.inference_mode():
         for _ in range(STEPS):
             model.eval()(rows)
+
+
+def after_targets():
+    import torch
+
+    teacher = torch.nn.Linear(4, 4)
+    with torch.no_grad():
+        for _ in range(STEPS):
+            teacher(torch.ones(4))
+    train(*wide_model())
+
+
+def inner_gradients():
+    import torch
+
+    model, rows = wide_model()
+    optimizer, point = torch.optim.SGD(model.parameters(), 1e-4), torch.ones(1, requires_grad=True)
+    for _ in range(STEPS):
+        for _ in range(150):
+            torch.autograd.grad(point * 2, point)
+        model(rows.repeat(8, 1)).backward()
+        optimizer.step()
+
+
+def deep_in_epochs():
+    import torch
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(20)), torch.nn.Linear(4, 1))
+    for _ in range(2):
+        train(model, torch.ones(1, 4))
+
+
+def stateful_calls():
+    import torch
+
+    class Solver(torch.nn.Linear):
+        def advance(self):
+            self.state = super().forward(self.state).tanh()
+            return self.state
+
+        def forward(self, inputs):
+            self.state = inputs
+            return torch.stack([self.advance() for _ in range(50)]).mean()
+
+    train(Solver(4, 4), torch.ones(1, 4))
 
 
 def ranks():

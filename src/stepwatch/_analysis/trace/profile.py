@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from stepwatch._analysis.trace import kernels as on_device
 from stepwatch._analysis.trace.attribution import PYTHON, HostTimeline, Row
 from stepwatch._analysis.trace.trace_file import Kind, Trace, TraceEvents
 from stepwatch._runfile.columns import Flags, Floats, Ints, sums
-from stepwatch._runfile.phases import BACKWARD, FORWARD, SYNC
+from stepwatch._runfile.phases import FORWARD, SYNC
 from stepwatch._runfile.trial_facts import IN_STEPWATCH, NOWHERE, Place, TrialFacts
 
 ARITHMETIC, MEMORY, CALLS = "arithmetic", "memory", "calls"
@@ -76,6 +75,7 @@ class Profile:
         self.profiled_s = float(np.diff(self._cycles).sum()) / self.steps
         self.step_s = unprofiled_s or self.profiled_s
         self.device_time = on_device.device_time(trace, _launched_in(trace, cycles))
+        self._traced_steps = len(cycles) * steps_a_cycle
         self.order = host.order
         self._share_out(kernels, is_measured=unprofiled_s is not None)
         self.rows = [row for row in host.rows if row.seconds > 0]
@@ -136,8 +136,8 @@ class Profile:
         return self.facts.flops_per_s or data_sheet(self.facts.device)
 
     def least_s(self, rows: list[Row]) -> float:
-        """Returns the time that their products would take at the peak."""
-        return sum(row.flops / self.peaks.get(row.precision, np.inf) for row in rows)
+        """Returns the time that their products would take at the peak. Some kernels beat it."""
+        return sum(min(r.seconds, r.flops / self.peaks.get(r.precision, np.inf)) for r in rows)
 
     def limit_of(self, rows: list[Row]) -> str | None:
         """Returns what limits some calls, if anything accounts for much of their time."""
@@ -156,15 +156,11 @@ class Profile:
 
     @cached_property
     def repeats(self) -> dict[tuple[str, int], float]:
-        """By file and line, the most calls that any one operator gets under it in a step."""
-        calls = defaultdict[tuple[object, ...], float](float)
-        for row in (one for one in self.rows if one.phase != BACKWARD):
-            own = self.places[row.place]
-            for line in {(one.file, one.line) for one in self.chain(row.place)}:
-                calls[line, own.file, own.line, row.name] += row.calls
-        found: dict[Any, float] = {}
-        for (key, *_), count in calls.items():
-            found[key] = max(count, found.get(key, 0.0))
+        """By file and line, how often it runs in a step."""
+        found = defaultdict[tuple[str, int], float](float)
+        for number, runs in self.facts.line_runs.items():
+            place = self.places[int(number)]
+            found[place.file, place.line] += runs / self._traced_steps
         return found
 
     def chain(self, number: int) -> Iterator[Place]:

@@ -92,7 +92,7 @@ def operators_of(profile: Profile) -> list[OperatorTime]:
     found = []
     for (name, where), rows in grouped((r for r in profile.rows if r.name != PYTHON), key).items():
         first = [row for row in rows if row.phase not in (BACKWARD, RECOMPUTATION)] or rows
-        of_peak = min(1.0, profile.least_s(rows) / seconds_of(rows)) or None
+        of_peak = profile.least_s(rows) / seconds_of(rows) or None
         calls, layer = sum(row.calls for row in first), _layer(profile, rows)
         limit = profile.limit_of(rows)
         found.append(OperatorTime(name, where, layer, calls, *_split(rows), limit, of_peak))

@@ -58,6 +58,9 @@ def _flops(name: str, shapes: list[Shape], values: Sequence[str]) -> float:
         wanted = values[10].split(",")[:2]
         each = 2 * positions[0] * math.prod(positions[2:]) * math.prod(shapes[2])
         return each * sum("True" in one for one in wanted)
+    if name.startswith("mkldnn_rnn_layer"):  # one layer and direction of an LSTM on a CPU
+        each = 2 * math.prod(shapes[0][:-1]) * (math.prod(shapes[1]) + math.prod(shapes[2]))
+        return each * (1 + name.endswith("backward"))
     if name.startswith("_scaled_dot_product") and not name.endswith("math"):
         is_backward = name.endswith("backward")
         query, key = shapes[is_backward:][:2]

@@ -49,20 +49,25 @@ def find_growing_concatenation(claims: Claims) -> Iterator[Finding]:
 def find_python_loops(claims: Claims) -> Iterator[Finding]:
     profile = claims.profile
 
+    stateful = set[Place]()  # loops whose passes may hand something on, within a call
+
     def loop_around(row: Row) -> Place | None:
         """Returns the outermost loop that the row is repeated in, if its passes are independent."""
-        found = None
+        found, keeps_state = None, False
         for place in profile.chain(row.place):
             line = independent_loops.around(place.file, place.line) if place.is_users else None
             if line and profile.repeats.get((place.file, place.line), 0) >= thresholds.LOOPED_CALLS:
                 found = Place(file=place.file, line=line)
+                stateful.update([found] * keeps_state)
+            keeps_state |= independent_loops.sets_an_attribute(place.file, place.line)
         return found
 
     own = [row for row in claims.left if row.phase != DATA]
     loops = {number: loop_around(rows[0]) for number, rows in grouped(own, _place).items()}
     for loop, rows in grouped(own, lambda row: loops[row.place]).items():
         small = [row for row in rows if row.name == PYTHON or profile.limit_of([row]) == CALLS]
-        if loop is None or claims.share(small) < thresholds.SEVERE or not calls_of(small):
+        is_costly = claims.share(small) >= thresholds.SEVERE and calls_of(small)
+        if loop is None or loop in stateful or not is_costly:
             continue
         edit = "Stack the items along a further dimension, and call each operator once for all."
         if len(max((row.shapes for row in rows if row.phase != BACKWARD), key=len)) > 1:

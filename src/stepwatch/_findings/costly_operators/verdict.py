@@ -9,7 +9,7 @@ from stepwatch._findings.finding import Finding
 from stepwatch._runfile.phases import DATA, OPTIMIZER
 from stepwatch._units import percent
 
-_NEAR_THE_PEAK = 0.5
+_NEAR_THE_PEAK = 0.75
 _OTHER_CODE = "other code"
 _MESSAGES = {
     DATA: "goes to loading data",
@@ -40,7 +40,7 @@ def of(profile: Profile) -> Finding:
     operators = grouped(profile.rows, lambda row: (row.place, row.name))
     limits = {key: profile.limit_of(rows) for key, rows in operators.items()}
 
-    of_peak = min(1.0, profile.least_s(profile.rows) / profile.step_s)
+    of_peak = profile.least_s(profile.rows) / profile.step_s
     main, rows = next(iter(grouped(profile.rows, cause).items()))
     where = next(iter(grouped(rows, lambda row: profile.places[row.place].where)))
     text = f"{percent(seconds_of(rows) / profile.step_s)} of the step {_MESSAGES[main]}"
@@ -53,6 +53,6 @@ def of(profile: Profile) -> Finding:
         message += f" The step runs at {percent(of_peak)} of the peak."
     if profile.facts.framework != "torch" and main in (CALLS, _OTHER_CODE):
         advice = "The host limits it: run several steps in each call, or use larger batches."
-    kind = "input-bound" if main == DATA and of_peak < _NEAR_THE_PEAK else "compute-bound"
+    kind = "input-bound" if main == DATA else "compute-bound"
     limit = main if main in (ARITHMETIC, MEMORY, CALLS) else None
     return Finding(kind=kind, where=where, limited_by=limit, message=message, advice=advice)

@@ -38,7 +38,7 @@ class LineTracer:
         self._kinds: dict[CodeType, _Code] = {}
         self._layers: dict[int, str] = {}
         self._open: list[list[Any]] = []  # each traced frame's kind, caller and present place
-        self.new_hooks = Counter[int]()
+        self.new_hooks, self.line_runs = Counter[int](), Counter[int]()
 
     @property
     def place(self) -> int:
@@ -107,6 +107,7 @@ class LineTracer:
             outer, is_users = self._places[own[1]], own[0] is _Code.USERS
             fields = code.co_filename, frame.f_lineno or 0, code.co_name, is_users
             own[2] = self.number(own[1], *fields, outer.layer, outer.recomputes)
+            self.line_runs[own[2]] += 1
             self._mark(f"{MARKER}{own[2]}")
         elif event == "return" and len(self._open) > 1:
             self._open.pop()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections import Counter
@@ -12,7 +13,7 @@ from stepwatch._changes.change import AfterImport
 from stepwatch._recorder import hot, names, session
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
-from stepwatch._runfile.trial_facts import STEP_MARKER, TIME_TRACE, TrialFacts
+from stepwatch._runfile.trial_facts import MEMORY_TRACE, STEP_MARKER, TIME_TRACE, TrialFacts
 from stepwatch._trial import abrupt_end
 from stepwatch._trial.profiling.line_tracer import LineTracer
 
@@ -20,6 +21,7 @@ Stages = Generator[None, None, None]  # it yields to wait for the end of a cycle
 
 _WARMUP_CYCLES = 3  # since the last compile
 _PATIENCE_NS = 2 * 10**9  # for an update, before a backward pass or a model call ends each cycle
+_INFERENCE_NS = 5 * 10**9  # more without learning, before the job is taken to only infer
 _MOST_ACCUMULATED = 256
 _UNPROFILED, _PROFILED = (2, 8), (2, 5)  # the fewest and the most cycles
 _STAGE_NS = 3 * 10**9
@@ -66,12 +68,24 @@ class _Schedule:
             self._seen.clear()
         if op not in (ops.UPDATE, ops.BACKWARD, ops.FORWARD) or core.inside(_BESIDE_TRAINING):
             return
+        if op != ops.FORWARD and self._edge and self._edge[0] == ops.FORWARD:
+            self._start_anew()
         if op == ops.FORWARD:  # whatever its input's length
             value &= (1 << ops.COLUMNS_SHIFT) - 1
         if self._edge is None and self._is_warm((op, value)):
             self._edge, self._stages = (op, value), self._run()
         if self._stages and (op, value) == self._edge and next(self._stages, self) is self:
             abrupt_end.now()
+
+    def _start_anew(self) -> None:
+        """The job learns after all, so the calls that were looked at only prepared for that."""
+        if self._stages is not None:
+            self._stages.close()
+        self._edge = self._stages = self._profiler = None
+        self._facts = TrialFacts()
+        for name in (TIME_TRACE, MEMORY_TRACE):
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(os.path.join(self._folder, name))
 
     def _is_warm(self, kind: tuple[int, int]) -> bool:
         op, run = kind[0], session.current
@@ -82,8 +96,8 @@ class _Schedule:
             return False
         if op == ops.UPDATE:
             return True
-        if _has_an_optimizer():
-            return op == ops.BACKWARD and self._seen[kind] > _MOST_ACCUMULATED
+        if _has_an_optimizer():  # gradients that are only returned may be a part of forward
+            return kind == (ops.BACKWARD, 0) and self._seen[kind] > _MOST_ACCUMULATED
         if op == ops.BACKWARD:
             return not any(one == ops.UPDATE for one, _ in self._first_seen)
         return not self._has_learnt and (waited > _PATIENCE_NS or self._seen[kind] > 10)
@@ -104,14 +118,19 @@ class _Schedule:
         try:
             yield  # the first profiled cycle fills the tracer's and the profiler's caches
             profiler.mark(STEP_MARKER)
+            tracer.line_runs.clear()
             for _ in _cycles(*_PROFILED):
                 yield
                 profiler.mark(STEP_MARKER)
         finally:
             tracer.stop()
+            facts.line_runs = {str(place): runs for place, runs in tracer.line_runs.items()}
             profiler.stop(os.path.join(self._folder, TIME_TRACE))
             facts.write(self._folder)
         yield from profiler.look_closer(tracer, self._folder)
+        until = core.now() + _INFERENCE_NS
+        while not self._has_learnt and core.now() < until:
+            yield
 
     def at_close(self, status: str) -> None:
         run = session.current

@@ -32,6 +32,7 @@ _FUSES_IN_EVAL = (
 )
 _READS = {"item", "tolist", "cpu", "nonzero", "masked_select", "unique", "equal", "allclose"}
 _READS |= {"__bool__", "__float__", "__int__", "__index__", "__repr__", "__format__"}
+_LARGE = 4096  # elements of a result, from which its work may outweigh its call
 _LOOKED_AT = 4096  # elements of a factor, for denormal numbers
 _DENORMAL_SHARE = 0.05  # of a factor; fewer cost little
 
@@ -50,7 +51,9 @@ class Count:
     flops: Counter[str] = field(default_factory=Counter)  # by precision
     unknown: str | None = None  # why FLOPs are missing
     products_ns: int = 0  # on the host, in forward
-    denormal_ns: int = 0  # of those, with denormal numbers; only a trial looks
+    calls_ns: int = 0  # likewise, in all functions
+    large_ns: int = 0  # of those, in functions with a large result
+    denormal_ns: int = 0  # in products with denormal numbers; only a trial looks
     syncs: dict[str, list[int]] = field(default_factory=dict)  # by line: how many, and idle ns
 
 
@@ -104,6 +107,8 @@ class Operators:
         result = yield (function, *args), kwargs or {}
         took, nodes = core.now() - began, range(first_node, next_node_number())
         with unobserved():
+            self.count.calls_ns += took
+            self.count.large_ns += took * _is_large(result)
             if products.is_a_product(name):
                 self._count(name.partition(".")[0].strip("_"), result, args, kwargs, nodes, took)
             if _is_a_custom_operator(function):
@@ -231,6 +236,11 @@ def _may_fuse(module: Any, args: tuple[Any, ...]) -> bool:
 def _is_compiled(module: Any) -> bool:
     own = vars(module)
     return "dynamo_ctx" in own or own.get("_compiled_call_impl") is not None
+
+
+def _is_large(result: Any) -> bool:
+    first = result[0] if type(result) is tuple and result else result
+    return type(first) is torch.Tensor and not is_traced() and first.numel() >= _LARGE
 
 
 def _is_a_weight(factor: Any) -> bool:
