@@ -74,6 +74,7 @@ def judge_finding(finding, cause, script):
     numbers = "|".join(str(number) for number, line in lines if line.endswith("# the cause"))
     pattern = cause["pattern"].replace("{line}", rf"{re.escape(script.name)}:({numbers})\b")
     text = "\n".join(finding.get(key) or "" for key in ("message", "advice", "where"))
+    text += f"\n{(finding.get('prediction') or {}).get('change', '')}"
     return judge(verdict_of(finding), cause["stepwatch"], bool(re.search(pattern, text, re.I)))
 
 

@@ -44,6 +44,9 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         what = f"{work.activity} ({work.function})" if work.activity else f"in {work.function}"
         evidence += f" The loader spends {work.share.in_words()} of its time {what}."
     advice, prediction = _fix(job, limit, cost, work.remedy if work else None)
+    subject = "data wait"
+    if left.sum() < waited / 2:  # another finding has told of most of it
+        subject, waited = "the rest of the data wait", float(left.sum())
     yield Finding(
         kind="input-bound",
         phase=phases.DATA,
@@ -51,7 +54,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         severity=level,
         where=where(spots[0] if spots else None),
         limited_by=limit,
-        message=f"Input-bound ({level}): data wait takes {ledger.of_loop(waited)}, "
+        message=f"Input-bound ({level}): {subject} takes {ledger.of_loop(waited)}, "
         f"{duration(waited / (job.training.work.steps or 1))} a step.{evidence}",
         advice=advice + _about_the_model(job),
         prediction=prediction,

@@ -19,7 +19,7 @@ from stepwatch._runfile.trial_facts import Place, TrialFacts
 KINDS = WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, OTHER = (
     "weights", "gradients", "optimizer", "activations", "other",
 )  # fmt: skip
-_USABLE = 0.92  # of the free memory: allocators round up and leave gaps
+_USABLE = 0.88  # of the free memory: allocators leave gaps, and kernels have buffers of their own
 # On a host, malloc pools blocks below this size, and often can't reuse the hole that one leaves.
 _POOLED_BYTES, _MOST_HOLES = 32 << 20, 2  # times the pooled blocks that are alive
 _NOTABLE = 0.05  # of the peak

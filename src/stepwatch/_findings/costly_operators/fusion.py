@@ -45,7 +45,7 @@ _FUSED = (
         "GELU",
         "(?:mul )?pow mul add mul tanh add mul ",
         'F.gelu(x, approximate="tanh")',
-        (0.3, 0.9),
+        (0.1, 0.9),
     ),
     _Fused("softmax", "(?:a?max sub )?exp sum div ", "F.softmax", (0.3, 0.9)),
 )
