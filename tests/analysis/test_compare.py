@@ -11,9 +11,7 @@ import stepwatch as sw
 
 
 @pytest.fixture
-def run(clock, monkeypatch):
-    monkeypatch.setattr("time.process_time_ns", int)  # on this clock, nothing uses the CPU
-
+def run(clock):
     def record(name, data=0.01, forward=0.03, size=8, steps=100, save=0.0, loss=1.0, **more):
         noise = random.Random(name)
         with sw.record(name, quiet=True, out=more.get("out")) as opened:
@@ -53,6 +51,14 @@ def test_one_run_a_side_cannot_show_a_small_change_and_several_can(run):
     assert sw.compare("A/0", "A/1").to_dict()["verdict"] == "no-difference"
     found = sw.compare("A", "B").to_dict()
     assert (found["verdict"], found["a"]["runs"]) == ("slower", 6)
+
+
+def test_batches_that_come_in_bursts_are_no_wandering_of_the_machine(run, clock):
+    with sw.record("b", quiet=True):
+        for step in sw.steps(range(105)):
+            clock.spend("forward", 0.04 if step % 2 else 0.001)
+    low, high = sw.compare(run("a"), "b").to_dict()["interval"]
+    assert 0.4 < low < high < 0.65
 
 
 def test_brief_runs_on_the_cpu_cannot_show_what_long_ones_can(run, clock, monkeypatch):

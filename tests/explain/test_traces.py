@@ -9,6 +9,10 @@ import torch
 from support import stepwatch
 from traces import gpu_trace
 
+from stepwatch._analysis.trace import trace_file
+from stepwatch._analysis.trace.profile import Profile
+from stepwatch._runfile.trial_facts import TrialFacts
+
 
 def explain(*arguments):
     return stepwatch("explain", *arguments)
@@ -75,3 +79,15 @@ def test_a_bad_file_gets_one_line(name, content, cause):
     done = explain(name)
     assert done.returncode == 2
     assert cause in done.stderr.splitlines()[-1]
+
+
+def test_each_pass_adds_up_to_its_unprofiled_time():
+    def event(name, start, length):
+        return {"ph": "X", "cat": "cpu_op", "name": name, "ts": start, "dur": length, "tid": 1}
+
+    backward = "autograd::engine::evaluate_function: SelectBackward0"
+    events = [event("aten::select", 0, 10_000), event(backward, 10_000, 490_000)]
+    Path("slowed.json").write_text(json.dumps(events))
+    profile = Profile(trace_file.read("slowed.json"), TrialFacts(), 1, 0.02, 0.015)
+    found = {row.phase: row.seconds for row in profile.rows}
+    assert found == pytest.approx({"forward": 0.005, "backward": 0.015})

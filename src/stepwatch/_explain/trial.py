@@ -18,7 +18,7 @@ from stepwatch._findings import findings_of, thresholds
 from stepwatch._findings.explained import Explained
 from stepwatch._findings.finding import Finding, at
 from stepwatch._recorder import faults
-from stepwatch._runfile import folders
+from stepwatch._runfile import folders, phases
 from stepwatch._runfile.reader import RunFiles
 from stepwatch._runfile.trial_facts import MEMORY_TRACE, TIME_TRACE, TrialFacts
 from stepwatch._trial.launch import TrialSpec, run_in_background
@@ -58,8 +58,9 @@ def of_job(
         elif outcome.status:
             why = outcome.cause(job.error)
         raise CannotExplainError(f"the script {why}. Its output is in {outcome.log}")
-    cycle_s, steps_a_cycle = _unprofiled(job, facts)
-    profile = Profile(trace, facts, steps_a_cycle, cycle_s / steps_a_cycle)
+    cycle_s, steps_a_cycle, backward = _unprofiled(job, facts)
+    step_s = cycle_s / steps_a_cycle
+    profile = Profile(trace, facts, steps_a_cycle, step_s, backward * step_s)
     lines = job.training.process.settings.lines if job.first else {}
     explained = traces.of_profile(profile, name, folder, lines)
     memory = _memory(job, facts, out, limit)
@@ -69,16 +70,23 @@ def of_job(
     return dataclasses.replace(explained, memory=memory, findings=findings, notes=notes)
 
 
-def _unprofiled(job: Job, facts: TrialFacts) -> tuple[float, int]:
-    """Returns the time of an undisturbed cycle, and how many steps it has."""
+def _unprofiled(job: Job, facts: TrialFacts) -> tuple[float, int, float]:
+    """Returns the time of an undisturbed cycle, how many steps it has, and backward's share."""
     edges = np.array(facts.unprofiled)
-    lengths, steps = np.diff(edges) / 1e9, 0
+    lengths, steps, backward = np.diff(edges) / 1e9, 0, 0.0
     if job.has_steps:
-        rows = job.training.table.steps
-        steps = int(rows.count[(rows.host_start > edges[0]) & (rows.host_start <= edges[-1])].sum())
+        table, rows = job.training.table, job.training.table.steps
+        own = (rows.host_start > edges[0]) & (rows.host_start <= edges[-1])
+        steps = int(rows.count[own].sum())
+        whole = own & (rows.cycle_end <= edges[-1])  # the last one ends under the profiler
+        spent_s = float(
+            table.training_s[whole].sum() + table.seconds_of(phases.ROLLOUT)[whole].sum()
+        )
+        if spent_s and facts.framework == "torch":
+            backward = min(1.0, float(table.seconds_of(phases.BACKWARD)[whole].sum()) / spent_s)
     runs_ahead = facts.framework == "jax" or facts.device  # then only the sum tells
     usual = lengths if runs_ahead else lengths[lengths <= 2 * np.median(lengths)]
-    return float(usual.mean()), max(1, round(steps / len(lengths)))
+    return float(usual.mean()), max(1, round(steps / len(lengths))), backward
 
 
 def _memory(job: Job, facts: TrialFacts, out: str, limit: int | None) -> StepMemory | None:

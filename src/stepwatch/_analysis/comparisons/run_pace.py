@@ -118,10 +118,10 @@ def _of_the_job(own: Floats, total: int | None) -> Floats:
 
 
 def _work(seconds: Floats, amount: Floats, whole: float) -> Amount:
-    # By medians: a stall that belongs to the job is no wandering of the machine.
+    # A machine's wandering moves both. A stall moves only means, and bursts only medians.
     parts = np.array_split(seconds / amount, min(_PARTS, len(seconds)))
-    paces = np.array([np.median(part) for part in parts])
-    drift = float(paces.std() / max(paces.mean(), 1e-12))
+    paces = np.array([(np.median(part), part.mean()) for part in parts])
+    drift = float((paces.std(axis=0) / np.maximum(paces.mean(axis=0), 1e-12)).min())
     return Amount(float(amount.sum()), float(whole), bootstrap_error(seconds, amount), drift)
 
 

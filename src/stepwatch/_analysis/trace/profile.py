@@ -11,10 +11,10 @@ import numpy as np
 
 from stepwatch._analysis.flops import data_sheet
 from stepwatch._analysis.trace import kernels as on_device
-from stepwatch._analysis.trace.attribution import PYTHON, HostTimeline, Row
+from stepwatch._analysis.trace.attribution import PYTHON, RECOMPUTATION, HostTimeline, Row
 from stepwatch._analysis.trace.trace_file import Kind, Trace, TraceEvents
 from stepwatch._runfile.columns import Flags, Floats, Ints, sums
-from stepwatch._runfile.phases import FORWARD, SYNC
+from stepwatch._runfile.phases import BACKWARD, FORWARD, SYNC
 from stepwatch._runfile.trial_facts import IN_STEPWATCH, NOWHERE, Place, TrialFacts
 
 ARITHMETIC, MEMORY, CALLS = "arithmetic", "memory", "calls"
@@ -55,7 +55,10 @@ def _launched_in(trace: Trace, cycles: Floats) -> TraceEvents:
 
 
 class Profile:
-    """Times and counts are for one step. Without `unprofiled_s`, they hold the profiler's cost."""
+    """Times and counts are for one step. Without `unprofiled_s`, they hold the profiler's cost.
+
+    `backward_s` is the part of `unprofiled_s` that backward took, where that is known.
+    """
 
     def __init__(
         self,
@@ -63,6 +66,7 @@ class Profile:
         facts: TrialFacts,
         steps_a_cycle: float = 1.0,
         unprofiled_s: float | None = None,
+        backward_s: float = 0.0,
     ) -> None:
         self.facts, self.places, self._trace = facts, facts.places, trace
         cycles = cycles_of(trace)
@@ -77,7 +81,7 @@ class Profile:
         self.device_time = on_device.device_time(trace, _launched_in(trace, cycles))
         self._traced_steps = len(cycles) * steps_a_cycle
         self.order = host.order
-        self._share_out(kernels, is_measured=unprofiled_s is not None)
+        self._share_out(kernels, unprofiled_s is not None, backward_s)
         self.rows = [row for row in host.rows if row.seconds > 0]
 
     def _in_a_cycle(self, times: Floats) -> Flags:
@@ -101,7 +105,7 @@ class Profile:
         owners[sends] = host.row(NOWHERE, "communication", SYNC).number
         return owners
 
-    def _share_out(self, all_kernels: TraceEvents, is_measured: bool) -> None:
+    def _share_out(self, all_kernels: TraceEvents, is_measured: bool, backward_s: float) -> None:
         """A moment goes to the kernel that runs. While none does, it goes to the host's work."""
         host, kernels, count = self._host, self._kernels, len(self._host.rows)
         times = np.union1d(host.times[1:], self._cycles)
@@ -117,15 +121,14 @@ class Profile:
         busy_s = sums(self._kernel_owners, busy, count) / self.steps
         is_own = np.array([row.place == IN_STEPWATCH for row in host.rows])
         idle_s[is_own] = busy_s[is_own] = 0.0
-        if is_measured:
-            # The profiler's cost is about the same for each event, and falls on the host.
-            events = np.bincount(owners[inside], minlength=count) * ~is_own
-            excess = max(0.0, idle_s.sum() + busy_s.sum() - self.step_s)
-            idle_s = np.maximum(
-                idle_s - excess * events / max(1, events.sum()), _LEAST_KEPT * idle_s
-            )
-        scale = self.step_s / max(idle_s.sum() + busy_s.sum(), 1e-12)
-        for row, waited, worked in zip(host.rows, idle_s * scale, busy_s * scale, strict=True):
+        events = np.bincount(owners[inside], minlength=count) * ~is_own * is_measured
+        in_backward = np.array([row.phase in (BACKWARD, RECOMPUTATION) for row in host.rows])
+        # The profiler may slow one pass far more, as when its records keep malloc from reusing.
+        if not (backward_s and events[in_backward].any()):
+            in_backward[:], backward_s = False, 0.0
+        for own, whole_s in ((in_backward, backward_s), (~in_backward, self.step_s - backward_s)):
+            idle_s[own], busy_s[own] = _fitted(idle_s[own], busy_s[own], events[own], whole_s)
+        for row, waited, worked in zip(host.rows, idle_s, busy_s, strict=True):
             row.seconds, row.idle_s = float(waited + worked), float(waited) * bool(len(kernels))
             row.calls, row.flops = row.calls / self.steps, row.flops / self.steps
             row.traffic /= self.steps
@@ -180,6 +183,14 @@ class Profile:
             each = float(own.sum() / self.steps), float(total[name] / self.steps)
             found.append(KernelRow(self._trace.names[name], operator, *each))
         return found
+
+
+def _fitted(idle_s: Floats, busy_s: Floats, events: Ints, whole_s: float) -> tuple[Floats, Floats]:
+    """Returns times that add up to the whole. The profiler costs the host alike for each event."""
+    excess = max(0.0, idle_s.sum() + busy_s.sum() - whole_s)
+    idle_s = np.maximum(idle_s - excess * events / max(1, events.sum()), _LEAST_KEPT * idle_s)
+    scale = whole_s / max(idle_s.sum() + busy_s.sum(), 1e-12)
+    return idle_s * scale, busy_s * scale
 
 
 def seconds_of(rows: list[Row]) -> float:
