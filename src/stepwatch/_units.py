@@ -28,6 +28,8 @@ def three_digits(number: float) -> str:
 
 def size(count: float) -> str:
     """Returns a number of bytes, in decimal units."""
+    if count < 1e3:
+        return f"{count:.0f} bytes"
     if count < 1e6:
         return f"{count / 1e3:,.0f} kB"
     return f"{three_digits(count / 1e9)} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"

@@ -19,7 +19,7 @@ def sheet(ranking: Ranking) -> Sheet:
     facts = []
     if ranking.recommended:
         facts.append(
-            ("use", f"{ranking.recommended}: the fewest workers that are as fast as the best")
+            ("use", f"{ranking.recommended}: the fewest workers that are not clearly slower")
         )
     if ranking.ceiling:
         facts.append(("ceiling", _ceiling(ranking.ceiling)))

@@ -100,12 +100,12 @@ def _ceiling(cached: FeedTimings, best: FeedTimings) -> Ceiling:
 
 
 def _recommended(rows: list[TimedFeed]) -> str | None:
-    """Returns the feed with the fewest workers that is as fast as the best."""
+    """Returns the feed with the fewest workers that was not shown to be slower than the best."""
     settings = [row for row in rows if row.workers is not None]
     good = [
         row
         for row in settings
-        if row.verdict == "no-difference" or row.batch_s <= _AS_GOOD * settings[0].batch_s
+        if row.verdict != "slower" or row.batch_s <= _AS_GOOD * settings[0].batch_s
     ]
     return str(min(good, key=lambda row: row.workers or 0).name) if good else None
 
