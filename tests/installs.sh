@@ -35,7 +35,7 @@ check() {
 }
 
 "$1" -m venv env
-floors=$(grep '^dependencies' source/pyproject.toml | grep -o '[a-z0-9]*>=[0-9.]*' | sed 's/>=/==/')
+floors=$(grep -A 1 '^dependencies' source/pyproject.toml | grep -o '[a-z0-9]*>=[0-9.]*' | sed 's/>=/==/')
 # shellcheck disable=SC2086
 env/bin/pip install -q $floors dist/*.whl
 check "$1" "the oldest dependencies" C
