@@ -27,7 +27,8 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     if not ledger.severity(float(lasting.sum())) or lasting.mean() < thresholds.FETCH_S:
         return
     has_outliers = outlier_samples.of(job).share >= thresholds.SLOW_SAMPLES
-    if has_outliers and left.sum() < waited / 2:  # those have a finding of their own
+    is_a_rest = left.sum() < waited / 2  # other findings have claimed most of the wait
+    if has_outliers and is_a_rest:  # those have a finding of their own
         return
     level, cost = ledger.severity(float(left.sum())), ledger.claim(phases.DATA, lasting)
     spots, (limit, evidence) = lines.culprits(job.samples_of(phases.DATA)), _limit(job, ledger)
@@ -45,7 +46,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         evidence += f" The loader spends {work.share.in_words()} of its time {what}."
     advice, prediction = _fix(job, limit, cost, work.remedy if work else None)
     subject = "data wait"
-    if left.sum() < waited / 2:  # another finding has told of most of it
+    if is_a_rest:
         subject, waited = "the rest of the data wait", float(left.sum())
     yield Finding(
         kind="input-bound",

@@ -133,13 +133,10 @@ class Session:
     def close_at_exit(self) -> None:
         error = getattr(sys, "last_value", None)
         frame, self.outermost = self.outermost, None
-        if hasattr(sys, "ps1"):
-            error = self.exit
-        elif error is self._old_error:
-            error = self.exit
-            if frame is not None and not _has_returned(frame):
-                self.note(notes.End(hides_its_status=True))
-        self.close(error)
+        is_interactive, is_old = hasattr(sys, "ps1"), error is self._old_error
+        if is_old and not is_interactive and frame is not None and not _has_returned(frame):
+            self.note(notes.End(hides_its_status=True))
+        self.close(self.exit if is_old or is_interactive else error)
 
     def write_before_leaving(self, note: Note) -> None:
         """For `os._exit` and `exec`. Other threads may be deadlocked, so it does no more."""

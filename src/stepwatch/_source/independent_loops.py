@@ -18,7 +18,7 @@ def around(file: str, line: int) -> int | None:
 
     A sum or a list that is only added to feeds nothing. A loop that trains never counts.
     """
-    statements = trees.statements_around(tree, line) if (tree := trees.tree_of(file)) else []
+    statements = _statements_at(file, line)
     is_simple = statements and not trees.children_of(statements[-1])
     if is_simple and any(isinstance(one, _COMPREHENSIONS) for one in ast.walk(statements[-1])):
         return statements[-1].lineno
@@ -32,14 +32,14 @@ def around(file: str, line: int) -> int | None:
 @functools.lru_cache(4096)
 def sets_an_attribute(file: str, line: int) -> bool:
     """Whether a line keeps something in an object, where a later call may find it."""
-    statements = trees.statements_around(tree, line) if (tree := trees.tree_of(file)) else []
+    statements = _statements_at(file, line)
     is_simple = statements and not trees.children_of(statements[-1])
     return bool(is_simple) and any("." in path for path in _assigned(statements[-1]))
 
 
 def feeds_only_its_state(file: str, line: int) -> bool:
     """Whether a statement in a loop gets nothing from the last pass but its own results."""
-    statements = trees.statements_around(tree, line) if (tree := trees.tree_of(file)) else []
+    statements = _statements_at(file, line)
     if (loop := _innermost_loop(statements)) is None or not isinstance(statements[-1], ast.Assign):
         return False
     own, call = _assigned(statements[-1]), statements[-1].value
@@ -48,6 +48,10 @@ def feeds_only_its_state(file: str, line: int) -> bool:
     first = (one for one in loop.body if one.lineno < statements[-1].lineno)
     reads = names_in(call.args[0]).union(*map(names_in, first))
     return _carried(loop) <= own and not reads & own
+
+
+def _statements_at(file: str, line: int) -> list[ast.stmt]:
+    return trees.statements_around(tree, line) if (tree := trees.tree_of(file)) else []
 
 
 def _innermost_loop(statements: list[ast.stmt]) -> ast.For | None:

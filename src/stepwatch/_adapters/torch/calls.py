@@ -70,11 +70,8 @@ class Calls:
                 if not counter.count(inputs, args, kwargs):
                     del self._padding[key]
             return *ops.pack_call(model, site.number, flags, rows, columns), repeat
-        except (
-            LookupError,
-            AttributeError,
-            TypeError,
-        ):  # other arguments than at first, or no real module
+        except (LookupError, AttributeError, TypeError):
+            # It has other arguments than at first, or is no real module.
             model = identities.number_of(given[0]) if given else 0
             return *ops.pack_call(model, 0, self._grad_enabled() | ops.TRAIN_MODE), None
         except Exception as error:

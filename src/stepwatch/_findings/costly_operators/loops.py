@@ -58,7 +58,8 @@ def find_python_loops(claims: Claims) -> Iterator[Finding]:
             line = independent_loops.around(place.file, place.line) if place.is_users else None
             if line and profile.repeats.get((place.file, place.line), 0) >= thresholds.LOOPED_CALLS:
                 found = Place(file=place.file, line=line)
-                stateful.update([found] * keeps_state)
+                if keeps_state:
+                    stateful.add(found)
             keeps_state |= independent_loops.sets_an_attribute(place.file, place.line)
         return found
 
