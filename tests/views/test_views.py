@@ -9,6 +9,7 @@ from support import STEPWATCH, environment, latest, stepwatch
 
 import stepwatch as sw
 from stepwatch import _units
+from stepwatch._recorder import usage
 from stepwatch._views import terminal
 
 HOSTILE = "\x1b[31m[bold]größe|<b>\nx"
@@ -18,6 +19,7 @@ HOSTILE = "\x1b[31m[bold]größe|<b>\nx"
 def run(clock):
     with sw.record("baseline", quiet=True) as opened:
         clock.sleep(4)
+        usage.record()
         for epoch in sw.epochs(2):
             for _ in sw.steps(clock.loader(40, wait=0.02)):
                 clock.spend("forward", 0.03 + epoch / 100)

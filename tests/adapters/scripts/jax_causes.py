@@ -5,6 +5,7 @@ import json
 
 import jax
 import jax.numpy as jnp
+import never_busy  # noqa: F401
 import numpy as np
 
 import stepwatch as sw
@@ -23,7 +24,7 @@ def job(cause):
 
     step = jax.jit(update, static_argnames=["rate"] * (cause == "value"))
     weights = [jnp.full((256, 512), 0.01), jnp.full((512, 512), 0.01)]
-    usual = 200 if cause == "jax_debug_nans" else 40  # its verdict needs samples of the stack
+    usual = 400 if cause == "jax_debug_nans" else 40  # so that the steps outweigh the compile
     for number in range(12 if cause in ("value", "shape", "anew", "scan") else usual):
         if cause == "anew":
             step = jax.jit(functools.partial(update))

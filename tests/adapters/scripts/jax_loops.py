@@ -8,6 +8,7 @@ import sys
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import never_busy  # noqa: F401
 import numpy as np
 import optax
 from flax import nnx

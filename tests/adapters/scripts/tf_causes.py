@@ -3,6 +3,7 @@
 import json
 
 import keras
+import never_busy  # noqa: F401
 import numpy as np
 import tensorflow as tf
 

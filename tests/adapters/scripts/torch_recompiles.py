@@ -3,6 +3,7 @@
 import json
 import time
 
+import never_busy  # noqa: F401
 import torch
 from torch import nn
 
