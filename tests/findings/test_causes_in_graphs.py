@@ -1,7 +1,7 @@
 """The causes that a compiler or its flags bring, each beside its mended twin."""
 
 from pytest import approx
-from support import SCRIPTS, finding, line_of, plain_outcome
+from support import SCRIPTS, finding, kinds, line_of, plain_outcome
 
 
 def settings(report):
@@ -26,6 +26,9 @@ def test_jax():
     assert_retraced(reports["shape"], script, "shape of its argument `inputs`")
     assert_retraced(reports["anew"], script, "created again")
     assert ("recompiled" in words(reports["none"]), settings(reports["none"])) == (False, {})
+    # Its step returns only weights, which are gone before a deep queue has made them.
+    assert "periodic-stall" not in kinds(reports["none"])
+    assert reports["none"]["train"]["step_s"]["p50"] > reports["none"]["train"]["batch_s"] / 4
     for flag in ("jax_disable_jit", "jax_debug_nans"):
         assert settings(reports[flag]).keys() == {flag}
     exact = 2 * 512 * (2 * 256 * 512 + 3 * 512 * 512)

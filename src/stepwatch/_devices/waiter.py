@@ -32,6 +32,7 @@ class Waiter:
         self._unhurried: deque[Wait] = deque()
         self._given = self._taken = 0  # of the unhurried jobs
         self._skipped: list[int] = []  # when they were issued
+        self._unseen: list[int] = []  # the same, on the waiting thread
         self._last_lag = self._short_steps = self._to_skip = 0
         gil.shorten_interval()
         start_thread(self._run)
@@ -72,7 +73,9 @@ class Waiter:
         gil.restore_interval()
 
     def _note_lag(self, wait: Wait, issued: int, track: int, skipped: list[int]) -> None:
-        wait()
+        self._unseen = [*self._unseen[-_MOST_WAITING:], *skipped, issued]
+        wait()  # it raises if the array is gone, and then the next one tells for both
+        skipped, self._unseen = self._unseen[:-1], []
         done, before = core.now(), self._last_lag
         lag, each = done - issued, (done - self.last_done) // (len(skipped) + 1)
         if min(before, lag) >= _SHORT_NS:  # the device was behind throughout

@@ -64,7 +64,8 @@ PATTERNS: list[Rule] = [
 SURE_PATTERNS: list[Rule] = [garbage_collection.find, epoch_start.find, single_stall.find]
 OF_THE_MODEL: list[Rule] = [
     debug_flags.find_anomaly_detection,
-    debug_flags.find_in_the_model,
+    debug_flags.find_op_by_op,
+    debug_flags.find_nan_checks,
     debug_flags.find_blocking_launches,
     gradients.find_dense_embedding,
     gradients.find_unused,

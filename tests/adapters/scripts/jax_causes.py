@@ -24,7 +24,7 @@ def job(cause):
 
     step = jax.jit(update, static_argnames=["rate"] * (cause == "value"))
     weights = [jnp.full((256, 512), 0.01), jnp.full((512, 512), 0.01)]
-    usual = 400 if cause == "jax_debug_nans" else 40  # so that the steps outweigh the compile
+    usual = 40 if cause == "jax_disable_jit" else 300  # many times what JAX keeps in flight
     for number in range(12 if cause in ("value", "shape", "anew", "scan") else usual):
         if cause == "anew":
             step = jax.jit(functools.partial(update))
@@ -34,7 +34,7 @@ def job(cause):
 
 
 reports = {}
-for cause in ("none", "value", "shape", "anew", "scan", "jax_disable_jit", "jax_debug_nans"):
+for cause in ("jax_debug_nans", "none", "value", "shape", "anew", "scan", "jax_disable_jit"):
     if is_a_flag := cause.startswith("jax"):
         jax.config.update(cause, True)
     with sw.record(attach=True, quiet=True) as run:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from stepwatch._analysis import lines
 from stepwatch._analysis.job import Job
 from stepwatch._findings import gain, inspected_operators, thresholds
 from stepwatch._findings.costly_settings import costly
@@ -11,8 +12,7 @@ from stepwatch._findings.finding import Finding
 from stepwatch._findings.ledger import Ledger
 from stepwatch._runfile import phases
 
-# What these cost can't be told from the model's own time.
-_SLOW_THE_MODEL = {
+_RUN_OP_BY_OP = {
     "run_eagerly": (
         "eager execution is on{at}, so each operator is called from Python",
         "Remove run_eagerly=True, or tf.config.run_functions_eagerly(True).",
@@ -20,10 +20,6 @@ _SLOW_THE_MODEL = {
     "jax_disable_jit": (
         "jax_disable_jit is on{at}, so each operator is called from Python",
         "Turn jax_disable_jit off.",
-    ),
-    "jax_debug_nans": (
-        "jax_debug_nans is on{at}, so each call waits for its results and checks them",
-        "Turn jax_debug_nans off.",
     ),
 }
 
@@ -60,14 +56,36 @@ def find_anomaly_detection(job: Job, ledger: Ledger) -> Iterator[Finding]:
     )
 
 
-def find_in_the_model(job: Job, ledger: Ledger) -> Iterator[Finding]:
+def find_op_by_op(job: Job, ledger: Ledger) -> Iterator[Finding]:
     flags = job.training.process.settings.flags
-    for flag in sorted(flags.keys() & _SLOW_THE_MODEL, reverse=True):
+    for flag in flags.keys() & _RUN_OP_BY_OP:
         if ledger.severity(model_s := ledger.model_s()) == "severe":
-            evidence, edit = _SLOW_THE_MODEL[flag]
+            evidence, edit = _RUN_OP_BY_OP[flag]
             evidence += f"; the model takes {ledger.of_loop(model_s)}"
             cost = ledger.claim_of_model(model_s)
             yield costly(ledger, flag, cost=cost, evidence=evidence, where=flags[flag], edit=edit)
+
+
+def find_nan_checks(job: Job, ledger: Ledger) -> Iterator[Finding]:
+    training, flag = job.training, "jax_debug_nans"
+    if flag not in training.process.settings.flags:
+        return
+    checking = lines.share_of(
+        [lines.in_loop(training, training.table.training_nodes())],
+        lambda stack: stack.innermost and "check" in stack.innermost.function,
+    )
+    training_s = float(training.table.training_s.sum())
+    seconds = checking.value * training_s
+    if ledger.severity(checking.least * training_s):
+        yield costly(
+            ledger,
+            flag,
+            cost=ledger.claim_of_model(seconds),
+            evidence=f"{flag} is on{{at}}: waiting for each result and checking it takes "
+            f"{ledger.of_loop(seconds)}",
+            where=training.process.settings.flags[flag],
+            edit=f"Turn {flag} off.",
+        )
 
 
 def find_blocking_launches(job: Job, ledger: Ledger) -> Iterator[Finding]:
