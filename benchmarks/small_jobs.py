@@ -6,6 +6,7 @@ A function sets one up, and returns a `train` for `take_turns`.
 import logging
 import os
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -197,6 +198,19 @@ def mxnet():
     return train
 
 
+def baselines(algorithm, environment, steps, **settings):
+    import stable_baselines3
+
+    agent = getattr(stable_baselines3, algorithm)("MlpPolicy", environment, seed=0, **settings)
+
+    def train():
+        before = agent._n_updates
+        agent.learn(steps, reset_num_timesteps=False)
+        return agent._n_updates - before
+
+    return train
+
+
 JOBS = {
     "a tiny MLP": lambda: mlp(32, 1, 300),
     "100 small modules": lambda: mlp(16, 49, 50),
@@ -211,7 +225,11 @@ JOBS = {
     "Hugging Face Trainer": trainer,
     "accelerate": accelerate,
     "MXNet": mxnet,
+    "PPO": lambda: baselines("PPO", "CartPole-v1", 128, n_steps=128, batch_size=128, n_epochs=4),
+    "SAC": lambda: baselines("SAC", "Pendulum-v1", 10, learning_starts=0),
 }
 
 if __name__ == "__main__":
+    if "--idle-thread" in sys.argv:
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
     take_turns(JOBS[sys.argv[1]]())

@@ -158,6 +158,7 @@ static PyMethodDef core_methods[] = {
 
 static PyMemberDef core_members[] = {
     {"state", T_INT, offsetof(Core, state), 0},
+    {"every_step", T_INT, offsetof(Core, every_step), 0},
     {"seen", T_UINT, offsetof(Core, seen), 0},
     {"spans", T_OBJECT, offsetof(Core, spans), READONLY},
     {"clock", T_OBJECT, offsetof(Core, clock), 0},

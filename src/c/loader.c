@@ -3,7 +3,7 @@
 
 enum { FETCHING, INDEXING, MAKING };
 enum { FETCH = 2, BATCH = 3, EXHAUSTED = 4, LOADED = 33 }; /* of _runfile/ops.py */
-enum { UNKNOWN_SIZE = -1, BRIEF_NS = 100000, FRESH_NS = 2000000 };
+enum { UNKNOWN_SIZE = -1, BRIEF_NS = 100000, LONGEST_BRIEF_NS = 1000000, FRESH_NS = 4000000 };
 
 PyObject *FastPathType;
 static PyObject *NUMBER, *SIZES, *APPEND, *POPLEFT;
@@ -67,6 +67,7 @@ static int fetch(FastPath *fast_path, PyObject *pass, PyObject *function, Argume
         }
         size = integer_or(UNKNOWN_SIZE, told);
     }
+    core->context = number;
     if (leave(fast_path->span, (Mark){BATCH, number, size}) < 0) Py_CLEAR(*batch);
     return 1;
 }
@@ -97,9 +98,14 @@ static int time_making(FastPath *fast_path, PyObject *function, Arguments *given
         last = (Reading){thread_key(), began, cpu_now()};
     if (!(*batch = call_with(function, given)) || core->state != ON) return 1;
     int64_t ended = now(core), took = ended - began;
-    /* A batch that is made this fast has waited for nothing. */
-    int64_t cpu = took < BRIEF_NS ? took : cpu_now() - last.cpu - (began - last.time);
-    fast_path->reading = took < BRIEF_NS ? last : (Reading){0};
+    /* A batch that is made this fast, or nearly as fast as one that didn't wait, waited for nothing. */
+    int64_t cpu = took;
+    if (took >= BRIEF_NS && (took >= fast_path->brief_ns || core->every_step)) {
+        cpu = cpu_now() - last.cpu - (began - last.time);
+        fast_path->brief_ns = took < LONGEST_BRIEF_NS && cpu > took - took / 8 ? took + took / 4 : 0;
+        last = (Reading){0};
+    }
+    fast_path->reading = last;
     Mark mark = {LOADED, took / 1000 < UINT32_MAX ? (uint32_t)(took / 1000) : UINT32_MAX, cpu > 0 ? cpu / 1000 : 0};
     if (append(core, ended, 0, 0, mark) < 0) Py_CLEAR(*batch);
     return 1;

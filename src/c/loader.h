@@ -11,6 +11,7 @@ typedef struct {
     Span *span;
     PyObject *known, *advice, *size_of;
     Reading reading; /* of the CPU clock */
+    int64_t brief_ns;
 } FastPath;
 
 extern PyObject *FastPathType;

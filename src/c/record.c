@@ -147,7 +147,8 @@ int observe(Core *core, Mark mark) {
 
 /* 1 and the thread's track if a span with these blockers would be recorded, 0 if not. */
 int ready(Core *core, unsigned blocked_by, Track **track) {
-    if (core->state == ARMED && is_set(core->wake) && call_for_effect(core, core->wake) < 0) return -1;
+    int wakes = core->state == ARMED && is_set(core->wake) && !(blocked_by & WAKES_NO_RUN);
+    if (wakes && call_for_effect(core, core->wake) < 0) return -1;
     if (core->state != ON || !(*track = own_track(core))) return 0;
     return !((*track)->stack[(*track)->depth].bits & blocked_by);
 }

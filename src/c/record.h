@@ -5,6 +5,7 @@
 enum { OFF, ON, ARMED };
 enum { UNASKED, OWNER, HELPER }; /* a helper records on the track of the thread that it works for */
 enum { MAX_DEPTH = 64, MAX_NODES = 8192, MAX_NAMES = 4096, MAX_TRACKS = 1024 };
+enum { WAKES_NO_RUN = 1 << 30 };      /* among a span's blockers */
 enum { PLANES = 25, PRESSURE = 1 << 16 };
 
 typedef struct {
@@ -29,10 +30,11 @@ typedef struct {
 
 typedef struct {
     PyObject_HEAD
-    int state, taking, node_count, track_count;
+    int state, every_step, taking, node_count, track_count;
     unsigned seen, shared_bits, probed;
     Py_ssize_t count, capacity, countdown, memo_epoch;
     int64_t dropped, dropped_at, cost_ns;
+    uint64_t context; /* a hash of the loader's pass, and of the calls since its last batch */
     double usual_interval_s;
     struct Replay *learning; /* of the advice that is running on `learning_thread`, or NULL */
     unsigned long learning_thread;

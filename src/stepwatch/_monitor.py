@@ -76,8 +76,9 @@ class Monitor:
                 began = time.thread_time()
                 if (self._draws or not last_round) and (self._is_hung or self._should_refresh()):
                     self._refresh()
-                rest = self._rest * (time.thread_time() - began)
-                rest = min(max(rest, INTERVAL_S), _LONGEST_INTERVAL_S)
+                spent = time.thread_time() - began
+                core.cost_ns += int(spent * 1e9)  # which only a job's own process reports
+                rest = min(max(self._rest * spent, INTERVAL_S), _LONGEST_INTERVAL_S)
         except Exception as error:
             self._fault = error
             faults.warn_once("monitor", f"no more progress is shown: {faults.cause_of(error)}")

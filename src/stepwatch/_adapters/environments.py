@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
-from stepwatch._adapters import loading, spans
+from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Patches
-from stepwatch._adapters.stand_ins import Advised, within
 from stepwatch._passive import attribute
-from stepwatch._recorder.hot import ON, core
-from stepwatch._recorder.hot_types import Advice
+from stepwatch._recorder import identities
+from stepwatch._recorder.hot import Memo, core
+from stepwatch._recorder.hot_types import Description
 from stepwatch._runfile import ops
-
-_widths: dict[int, int] = {}  # by the `id` of a vector of environments
 
 
 class EnvironmentClasses:
@@ -29,25 +27,19 @@ class EnvironmentClasses:
             return
         if kind not in self._done:
             self._done.add(kind)
-            for name, op in (("step", ops.ENVIRONMENT_STEP), ("reset", ops.MOVE)):
+            step = {"leave": ops.ENVIRONMENT_STEP, "describe": _VECTORS if is_vector else _SINGLES}
+            for name, marks in (("step", step), ("reset", {})):
                 if isinstance(vars(kind).get(name), FunctionType):
-                    self._patches.advise(kind, name, _timing(op, is_vector), None)
+                    self._patches.time(kind, name, spans.ENVIRONMENT, None, **marks)
         for child in kind.__subclasses__():
             self.time(child, is_vector=is_vector)
 
 
-def _width_of(vector: Any) -> int:
-    if id(vector) not in _widths:
-        loading.keep_beside(vector, _widths, int(attribute(vector, "num_envs") or 1))
-    return _widths[id(vector)]
+def _describe_vector(frame: FrameType, args: tuple[Any, ...], kwargs: object) -> Description:
+    identities.number_of(args[0])  # so that the memo forgets it when it goes
+    width = int(attribute(args[0], "num_envs") or 1)
+    return 0, width, (width, None, False)
 
 
-def _timing(op: int, is_vector: bool) -> Advice:
-    def advice(environment: Any, /, *_: Any, **__: Any) -> Advised | None:
-        # A worker that only steps environments has made no mark, and its recorder stays asleep.
-        if core.state != ON or not spans.ENVIRONMENT.ready():
-            return None
-        width = _width_of(environment) if is_vector else 1
-        return within(spans.ENVIRONMENT, leave=(op, 0, width))
-
-    return advice
+_VECTORS = Memo(core, _describe_vector, 0, True, None, None)
+_SINGLES = Memo(core, lambda *_: (0, 1, (1, None, False)), 0, False, None, None)

@@ -1,6 +1,7 @@
 """The spans that adapters share, each with the phases inside which it stays silent."""
 
 from stepwatch._recorder import names
+from stepwatch._recorder.hot_types import WAKES_NO_RUN
 from stepwatch._runfile import phases
 
 # A transform may be a module, and a dataset may convert tensors or cache them on disk.
@@ -33,7 +34,10 @@ PROMPT = names.automatic(phases.PROMPT, 0, _OPAQUE)
 # A model that scores or is referred to gets no `forward` of its own.
 REWARD = names.automatic(phases.REWARD, names.REWARDS | names.FORWARD, _OPAQUE)
 REFERENCE = names.automatic(phases.REFERENCE, names.FORWARD, _OPAQUE | _MODEL)
-ENVIRONMENT = names.automatic(phases.ENVIRONMENT, names.ENVIRONMENT, _OPAQUE | names.ENVIRONMENT)
+# A worker that only steps environments makes no other mark, and its recorder stays asleep.
+ENVIRONMENT = names.automatic(
+    phases.ENVIRONMENT, names.ENVIRONMENT, _OPAQUE | names.ENVIRONMENT | WAKES_NO_RUN
+)
 MARK_IN_LOOP = names.automatic(None, 0, _OPAQUE | _MODEL | names.OPTIMIZER)
 # A framework's own loop that is neither training nor known to be validation.
 PREDICTION = names.automatic(phases.OTHER, names.DATA, _OPAQUE | _MODEL | names.VALIDATION)

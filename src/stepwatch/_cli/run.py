@@ -25,6 +25,7 @@ def run(
     out: str | None = None,
     quiet: bool = False,
     exact: bool = False,
+    every_step: bool = False,
     ranges: bool = False,
     unprotected: bool = False,
     **given: Any,
@@ -49,7 +50,7 @@ def run(
             name=given.get("name") or default_name,
             out=out,
             given=given,
-            settings={"exact": exact, "ranges": ranges},
+            settings={"exact": exact, "every_step": every_step, "ranges": ranges},
             watch=watch.while_it_runs,
             run=start,
         )

@@ -60,6 +60,11 @@ def deliver(time: int, name: str, value: Any) -> None:
     except Exception:  # a value may be anything
         session.warn_of_misuse(f"log({name}=...) got no single number: it is left out")
         return
-    metric = names.number(name, names.METRIC)
-    if not names.overflowed(metric):
+    if metric := _number_of(name):
         core.put(time, ops.METRIC, metric, _BITS.unpack(_FLOAT.pack(number))[0])
+
+
+@functools.lru_cache(names.MAX_USER_NAMES)
+def _number_of(name: str) -> int | None:
+    metric = names.number(name, names.METRIC)
+    return None if names.overflowed(metric) else metric

@@ -41,7 +41,7 @@ class Waiter:
         """The work that the calling thread has issued so far is done when `wait` returns."""
         if not self.skips() and self._jobs.qsize() < _MOST_WAITING:
             skipped, self._skipped = self._skipped, []
-            if self._short_steps >= 3:
+            if self._short_steps >= 3 and not core.every_step:
                 self._to_skip = _SKIPPED_WHILE_SHORT
             job = partial(self._note_lag, wait, core.now(), core.track(), skipped)
             self._jobs.put((job, self._given))

@@ -155,7 +155,10 @@ def learning_seen() -> None:
 
 def batch_seen(frame: FrameType) -> None:
     """Counts a batch of `steps` as a loop step. From then on nothing else is one."""
-    if (counted := run_state.part(LoopSteps)).is_mine():
+    counted = run_state.part(LoopSteps)
+    if counted.is_marked and counted.done + 1 < counted.due and counted.thread == get_ident():
+        counted.done += 1
+    elif counted.is_mine():
         if not counted.is_marked:
             counted.is_marked = True
             counted.look_at_next()

@@ -34,6 +34,7 @@ _callback = functools.partial(getattr, _Collector())
 class Pauses:
     def __init__(self) -> None:
         self._began = self._unrecorded = 0
+        self.longest_ns = 0  # since its reader last cleared it
         self.stop()  # a forked child has its parent's
 
     def start(self) -> None:
@@ -50,6 +51,7 @@ class Pauses:
             for edge in [_edges.popleft() for _ in range(len(_edges))]:
                 if edge > 0 and self._began:
                     self._unrecorded += edge - self._began
+                    self.longest_ns = max(self.longest_ns, edge - self._began)
                     if self._unrecorded >= _SHORTEST_NS:
                         core.put(edge + offset, ops.GC_PAUSE, 0, self._unrecorded // 1000)
                         self._unrecorded = 0

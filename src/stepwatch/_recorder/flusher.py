@@ -58,7 +58,7 @@ class Flusher:
         self._on_fault, self._on_failing_writes = on_fault, on_failing_writes
         self._written_at = time.monotonic()
         self._since: int = writer.meta["start"]
-        self._rounds = self._records = self._record_cost = self._thread_cost = 0
+        self._rounds = self._records = self._record_cost = self._thread_cost = self._thread_ns = 0
         self._tree_size = (0, 1)
         self._tree_repeats = 0
         self._stacks, self.lines, self._pauses = Stacks(), LineSampler(), Pauses()
@@ -113,7 +113,7 @@ class Flusher:
                 for task in self.periodic_tasks:
                     task()
                 self.notes += self.idleness.changes()
-                self._thread_cost = time.thread_time_ns()
+                self._count_own_time()
                 self.flush()
                 self._rounds += 1
                 if self.writer.error is None:
@@ -127,6 +127,15 @@ class Flusher:
                 self._on_fault(error)
         finally:
             self._running.release()
+
+    def _count_own_time(self) -> None:
+        """A collection of the job's garbage may fall to this thread, and is no cost of ours."""
+        before, self._thread_ns = self._thread_ns, time.thread_time_ns()
+        with self._flushing:
+            self._pauses.record()
+        spent, collecting = self._thread_ns - before, self._pauses.longest_ns
+        self._thread_cost += max(0, spent - collecting) if spent > collecting / 2 else spent
+        self._pauses.longest_ns = 0
 
     def _retry_the_last_write(self) -> None:
         """Not in a loader's worker, whose end the next epoch waits for."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from stepwatch._hints import TYPE_CHECKING
-from stepwatch._recorder import faults, pure_python
+from stepwatch._recorder import faults
 from stepwatch._recorder.hot_types import ARMED, OFF, ON, CallFailed, Observer
 
 if TYPE_CHECKING or os.environ.get("STEPWATCH_PURE_PYTHON") == "1":
@@ -14,7 +14,7 @@ else:
     try:
         from stepwatch._recorder import _hot as _chosen
     except ImportError:
-        _chosen = pure_python
+        from stepwatch._recorder import pure_python as _chosen
 
 __all__ = ["ARMED", "OFF", "ON", "CallFailed"]
 
@@ -28,7 +28,7 @@ advise = _chosen.advise
 sample_stacks = _chosen.sample_stacks
 stacks_of = _chosen.stacks_of
 
-IN_C = Core is not pure_python.Core
+IN_C = _chosen.__name__.endswith("._hot")
 core = Core()
 core.on_fault = faults.forgive
 _observers: list[Observer] = []

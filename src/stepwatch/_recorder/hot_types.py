@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from stepwatch._recorder.pure_python import Core
 
 OFF, ON, ARMED = 0, 1, 2
+WAKES_NO_RUN = 1 << 30  # among a span's blockers: it is recorded only in a run that is awake
 FETCHING, INDEXING, MAKING = 0, 1, 2
 MAX_FRAMES = 128
 SAMPLING_INTERVAL_S = 0.000021  # a stretch of Python that is shorter than this is never sampled

@@ -35,6 +35,7 @@ class LineSampler:
         self._files: set[str] = set()
         self._waits = notes.DeviceWaits()  # those that are still to be noted
         self._started_at = time.time()
+        self._is_importing = False
         self._noted, self._trains, self._began = 0, False, time.monotonic()
 
     def sample_soon(self, wait: Wait, within_s: float) -> bool:
@@ -46,13 +47,16 @@ class LineSampler:
         for now, found, late_s, gil_was_held in samples:
             # One long call that holds the GIL gives one late sample, which stands for all of it.
             self.record(now, threads, found, interval + max(0.0, late_s), gil_was_held)
+            self._is_importing = not self._trains and any(map(_imports, found[:1]))
         return len(samples) < count
 
     def _interval(self) -> float:
         """A short loop needs its samples soon, so they thin out from when training begins."""
         if not self._trains and core.seen & names.TRAINS:
             self._trains, self._began = True, time.monotonic()
-        shortest = _SHORTEST_IN_TRAINING_S if self._trains else _SHORTEST_S
+        # An import's stacks are deep and all differ, so each takes a millisecond to read.
+        before_training = _BURST_S if self._is_importing else _SHORTEST_S
+        shortest = _SHORTEST_IN_TRAINING_S if self._trains else before_training
         return min(max((time.monotonic() - self._began) / _SAMPLES_AT_FIRST, shortest), _LONGEST_S)
 
     def record(
@@ -148,7 +152,7 @@ def _site_of(frames: list[Frame]) -> Stack | None:
         elif not kept and not code.co_filename.startswith((PACKAGE_FOLDER, "<")):
             called.append(frame)
     in_library = [frame for frame in called if stacks.kind_of(frame) == stacks.LIBRARY]
-    imports = any(one[0].co_name == "_find_and_load" for one in frames)
+    imports = _imports(frames)
     if not (kept or in_library):
         return None
     is_own = _is_in_stepwatch(frames)
@@ -163,6 +167,10 @@ def _site_of(frames: list[Frame]) -> Stack | None:
     if not kept:
         return (_noted(inner, stacks.LIBRARY),), None, innermost, transform, imports, is_own
     return tuple(kept), _function_of(public), innermost, transform, imports, is_own
+
+
+def _imports(frames: list[Frame]) -> bool:
+    return any(one[0].co_name == "_find_and_load" for one in frames)
 
 
 def _is_in_stepwatch(frames: list[Frame]) -> bool:

@@ -22,6 +22,7 @@ from stepwatch._recorder.hot_types import (
     OFF,
     ON,
     SAMPLING_INTERVAL_S,
+    WAKES_NO_RUN,
     Advice,
     CallFailed,
     Describer,
@@ -72,6 +73,7 @@ class Core:
         if capacity < 1:
             raise ValueError("capacity must be positive")
         self.state = OFF
+        self.every_step = False  # no short step is spared a look: see `Memo`
         self.seen = 0  # the bits of every span entered so far
         self.spans: dict[str, Any] = {}
         self.clock: Callable[[], int] | None = None
@@ -204,7 +206,7 @@ class Core:
         return track
 
     def _ready(self, blocked_by: int) -> _Track | None:
-        if self.state == ARMED and self.wake:
+        if self.state == ARMED and self.wake and not blocked_by & WAKES_NO_RUN:
             self.call_back(self.wake)
         track = self._own_track() if self.state == ON else None
         return None if track is None or track.stack[-1][3] & blocked_by else track
@@ -324,6 +326,9 @@ class Memo:
     frames; with `by_subject`, that have the same first argument; and with `grad_enabled`, the same
     modes. The rows of its `tensor` argument are then the subject, and the columns join the value.
     One that counts down is used only while the core's `countdown` lasts. Here, each call asks.
+
+    Within a pass over a loader, a call that has always come from one place after the same calls
+    has its frames read only now and then, unless the core has `every_step`.
     """
 
     def __init__(

@@ -60,6 +60,7 @@ class Session:
         core.reset()
         core.track()
         hot.unobserve()
+        core.every_step = bool(config.get("every_step"))
         core.on_pressure = self.flusher.hurry
         core.state = ARMED
         run_state.start_afresh()

@@ -62,8 +62,7 @@ def headline(report: JobReport) -> str:
 def facts(report: JobReport) -> list[tuple[str, str]]:
     """Returns a label and a text for each figure that was measured."""
     train = report.train
-    running_s = report.loop_s and report.loop_s - report.loop_time_s.get(phases.PAUSED, 0.0)
-    lines = _of_steps(train, report.steps_per_update, running_s) if train.steps else []
+    lines = _of_steps(train, report.steps_per_update, _running_s(report)) if train.steps else []
     if train.generated_tokens:
         lines.append(("generated", _generated(report)))
     if train.batch_s is not None:
@@ -115,9 +114,8 @@ def facts(report: JobReport) -> list[tuple[str, str]]:
         parts = ", ".join(f"{plain(phase)} {duration(seconds)}" for phase, seconds in longest)
         lines.append((kind, f"{parts} (summed, in parallel with the loop)"))
     if report.own_cost_s is not None and report.wall_s:
-        whole, whole_s = ("loop", report.loop_s) if report.loop_s else ("run", report.wall_s)
-        share = percent(report.own_cost_s / whole_s)
-        lines.append(("own cost", f"about {duration(report.own_cost_s)}, {share} of the {whole}"))
+        share = percent(report.own_cost_s / report.wall_s)
+        lines.append(("own cost", f"about {duration(report.own_cost_s)}, {share} of the run"))
     return lines
 
 
@@ -360,12 +358,13 @@ def metrics(means: Means) -> str:
 def loop_share(report: JobReport, row: PhaseRow) -> float | None:
     """Returns a phase's share of the loop, or None if it lies outside."""
     in_loop = row.loop_s or (not row.total_s and row.path[-1] in report.loop_time_s)
-    active_s = (report.loop_s or 0.0) - report.loop_time_s.get(phases.PAUSED, 0.0)
-    return (
-        row.loop_s / active_s
-        if in_loop and active_s > 0 and phases.PAUSED not in row.path
-        else None
-    )
+    has_one = in_loop and _running_s(report) > 0 and phases.PAUSED not in row.path
+    return row.loop_s / _running_s(report) if has_one else None
+
+
+def _running_s(report: JobReport) -> float:
+    """Returns the loop's time without its pauses."""
+    return (report.loop_s or 0.0) - report.loop_time_s.get(phases.PAUSED, 0.0)
 
 
 def _per_batch(report: JobReport) -> str:
