@@ -27,11 +27,13 @@ uint64_t key_of_place(Core *core, int frames, PyObject *subject) {
     return key;
 }
 
-/* All of a call's key but its place. It may leave an error set. */
+/* All of a call's key but its place; of a model's call, also the innermost frame.
+ * It may leave an error set. */
 static uint64_t key_of_kind(Memo *memo, Arguments *given) {
     PyObject *subject = memo->by_subject ? positional_at(given, 0) : NULL;
-    uint64_t key = mixed(key_of_place(memo->core, 0, subject), (uintptr_t)memo);
-    if (subject && is_set(memo->grad_enabled)) {
+    int is_model = subject && is_set(memo->grad_enabled);
+    uint64_t key = mixed(key_of_place(memo->core, is_model, subject), (uintptr_t)memo);
+    if (is_model && !PyErr_Occurred()) {
         key = mixed_with_identity(key, PyObject_CallNoArgs(memo->grad_enabled));
         if (!PyErr_Occurred()) key = mixed_with_identity(key, PyObject_GetAttr(subject, TRAINING));
     }
@@ -39,7 +41,7 @@ static uint64_t key_of_kind(Memo *memo, Arguments *given) {
 }
 
 /* Never 0, which marks an empty slot. It may leave an error set.
- * Reading frames is half of a probe's cost, so a call that keeps its habit has them read seldom. */
+ * Reading frames is half of a probe's cost, so a call that keeps its habit seldom has them read. */
 static uint64_t key_of(Memo *memo, Arguments *given) {
     Core *core = memo->core;
     uint64_t kind = key_of_kind(memo, given), context = core->context = mixed(core->context, kind);

@@ -14,6 +14,7 @@ from stepwatch._analysis import lines
 from stepwatch._analysis.events.lookups import Frame
 from stepwatch._analysis.job import Job
 from stepwatch._analysis.training import Training
+from stepwatch._passive.parsing import parse
 from stepwatch._runfile import phases, secrets
 from stepwatch._runfile.notes import Fingerprints
 from stepwatch._source import trees
@@ -108,7 +109,7 @@ def _excerpt(
         problem = "is gone"
     except (OSError, SyntaxError, UnicodeError):
         problem = "can't be read"
-    shown = sorted(spent) if problem else _extent(trees.parse("\n".join(texts)), sorted(spent))
+    shown = sorted(spent) if problem else _extent(parse("\n".join(texts)), sorted(spent))
     texts = [] if problem else secrets.mask_source("\n".join(texts)).split("\n")
 
     def line(number: int) -> SourceLine:

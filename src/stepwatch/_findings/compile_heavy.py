@@ -86,7 +86,9 @@ def _without_recompiles(job: Job, again: Floats) -> gain.Gain:
     if not (calm := job.training.is_steady & (table.seconds_of(phases.COMPILE) == 0)).any():
         return gain.between(job, label, least, least + float(table.training_s[again > 0].sum()))
     slower = np.maximum(table.training_s[again > 0] - np.median(table.training_s[calm]), 0.0)
-    return gain.between(job, label, 0.9 * least, least + float(slower.sum()))
+    # The second step's compile may be one of them, or the one that any job has.
+    after_the_first = max(least, float(table.seconds_of(phases.COMPILE)[1:].sum()))
+    return gain.between(job, label, 0.9 * least, after_the_first + float(slower.sum()))
 
 
 def _recompiles(table: StepTable) -> tuple[Floats, Compiles]:

@@ -124,6 +124,10 @@ def find_lasting(job: Job, ledger: Ledger) -> Iterator[Finding]:
                     f" The graph grows: backward, at {line}, runs through {grown.earlier_nodes:,} "
                     f"operators from earlier steps as well as the step's own {grown.nodes:,}."
                 )
+            prediction = gain.saving(job, "At the earlier speed", stretch.phase, cost)
+            if rise.is_gradual and stretch.phase == phases.OTHER:  # it grew in the first steps too
+                whole = ledger.spent_s(phases.OTHER)
+                prediction = gain.between(job, "Without what grows", cost, whole)
             yield Finding(
                 kind="slowdown",
                 phase=stretch.phase,
@@ -135,7 +139,7 @@ def find_lasting(job: Job, ledger: Ledger) -> Iterator[Finding]:
                 f"{duration(stretch.before)} to {duration(stretch.after)}; {stretch.phase} grew "
                 f"most, by {duration(stretch.grown_s)}{at(stretch.line)}.{evidence}",
                 advice=advice,
-                prediction=gain.saving(job, "At the earlier speed", stretch.phase, cost),
+                prediction=prediction,
             )
 
 

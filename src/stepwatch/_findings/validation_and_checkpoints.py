@@ -43,7 +43,6 @@ def find_validation(job: Job, ledger: Ledger) -> Iterator[Finding]:
         advice = "Make that code cheaper, as with array operations, or validate less often."
     else:
         line = None
-    half = Change(faster={phases.VALIDATION: 2})
     yield Finding(
         kind="validation-heavy",
         phase=phases.VALIDATION,
@@ -53,14 +52,16 @@ def find_validation(job: Job, ledger: Ledger) -> Iterator[Finding]:
         where=where(line),
         message=f"Validation-heavy ({level}): {message}.",
         advice=advice,
-        prediction=gain.replayed(own, "Validating half as much", half) if recurs else None,
+        prediction=_with_less(own, phases.VALIDATION, "Validating half as much")
+        if recurs
+        else None,
     )
 
 
 def find_checkpoints(job: Job, ledger: Ledger) -> Iterator[Finding]:
     own, cost, others = _cost_to_the_job(job, ledger, phases.CHECKPOINT)
     if level := ledger.severity(cost):
-        recurs, half = _recurs(own, phases.CHECKPOINT), Change(faster={phases.CHECKPOINT: 2})
+        recurs = _recurs(own, phases.CHECKPOINT)
         yield Finding(
             kind="checkpoint-heavy",
             phase=phases.CHECKPOINT,
@@ -72,8 +73,17 @@ def find_checkpoints(job: Job, ledger: Ledger) -> Iterator[Finding]:
             advice="Save less often, to a faster disk, or from a background thread."
             if recurs
             else "It ran once, so it matters less in a longer job. A faster disk would help.",
-            prediction=gain.replayed(own, "Saving half as often", half) if recurs else None,
+            prediction=_with_less(own, phases.CHECKPOINT, "Saving half as often")
+            if recurs
+            else None,
         )
+
+
+def _with_less(job: Job, phase: str, halved: str) -> gain.Gain:
+    """Returns the gain of anything from half of a phase to next to none of it."""
+    replays = (job.replay.predict(Change(faster={phase: factor})) for factor in (2, 100))
+    least, most = (one.loop_s - one.predicted_loop_s for one in replays)
+    return gain.between(job, f"{halved} or less", least, most)
 
 
 def _recurs(job: Job, phase: str) -> bool:

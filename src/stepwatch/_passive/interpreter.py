@@ -14,34 +14,34 @@ import inspect
 import linecache
 import math
 import operator
-import re
 import sys
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from stepwatch._passive import storage
+from stepwatch._passive.parsing import parse
 from stepwatch._passive.storage import MISSING, Computed, Unreadable
 
 Scope = collections.ChainMap[str, Any]
 
 _SELF = "<self>"  # under which a scope holds the first argument, for `super()`
-_MOST_EXPRESSIONS, _DEEPEST_CALL = 5000, 20
+MOST_EXPRESSIONS, _DEEPEST_CALL = 5000, 20
 _CONTAINERS: tuple[Any, ...] = (list, tuple, range, dict, set, frozenset, str, collections.deque)
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Mod: operator.mod,
     ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.USub: operator.neg,
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
-    ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.UAdd: operator.pos,
+    ast.Pow: lambda base, power: base**power if abs(power) <= 64 else math.nan,
 }  # fmt: skip
-_NUMBER_BEFORE_KEYWORD = re.compile(r"\b(\d[\w.]*?)(?=(?:and|else|for|if|in|is|not|or)\b)")
-_ARITHMETIC = (int, float, min, max, sum, abs, round, math.ceil, math.floor)
+_ARITHMETIC = (int, float, range, min, max, sum, abs, round, math.ceil, math.floor)
 
 
 class Interpreter:
     """Answers one question, within a budget of expressions."""
 
     def __init__(self) -> None:
-        self._budget, self._depth = _MOST_EXPRESSIONS, 0
+        self._budget, self._depth = MOST_EXPRESSIONS, 0
         self._assigned: dict[tuple[int, str], Any] = {}  # attributes, by their owner's `id`
 
     def length(self, subject: Any) -> int:
@@ -51,8 +51,8 @@ class Interpreter:
             if any(definer is kind for kind in _CONTAINERS):
                 return int(method(subject))
             if storage.is_tensor(subject):
-                return operator.index(_plain(self.attribute(subject, "shape")[0]))
-            return operator.index(_plain(self.call(self.attribute(subject, "__len__"))))
+                return operator.index(plain(self.attribute(subject, "shape")[0]))
+            return operator.index(plain(self.call(self.attribute(subject, "__len__"))))
         except Exception:
             if (noted := storage.noted_length(subject)) is None:
                 raise
@@ -77,16 +77,16 @@ class Interpreter:
         if type(function) is MethodType:
             return self.call(function.__func__, function.__self__, *arguments)
         if type(function) is _Known:
-            return function.function(*map(_plain, arguments))
+            return function.function(*map(plain, arguments))
         if type(function) is FunctionType:
             return self._follow(function, arguments)
         if function is len:
             return self.length(*arguments)
-        if function is hasattr and _plain(arguments[1]).startswith("__"):
+        if function is hasattr and plain(arguments[1]).startswith("__"):
             return storage.member(type(arguments[0]), arguments[1])[0] is not MISSING
         if function is getattr or function is hasattr:
             try:
-                found = self.attribute(arguments[0], _plain(arguments[1]))
+                found = self.attribute(arguments[0], plain(arguments[1]))
             except AttributeError:
                 if function is getattr and len(arguments) < 3:
                     raise
@@ -100,7 +100,7 @@ class Interpreter:
                 return False
         numpy = vars(sys.modules["numpy"]) if "numpy" in sys.modules else {}
         if any(function is one for one in (*_ARITHMETIC, *map(numpy.get, ("ceil", "floor")))):
-            given = [[*map(_plain, one)] if type(one) is list else _plain(one) for one in arguments]
+            given = [[*map(plain, one)] if type(one) is list else plain(one) for one in arguments]
             return function(*given)
         raise Unreadable
 
@@ -161,7 +161,7 @@ class Interpreter:
 
     def _is_true(self, node: ast.expr, scope: Scope) -> bool:
         value = self._value(node, scope)
-        return bool(len(value) if _is_built_in(value) else _plain(value))
+        return bool(len(value) if _is_built_in(value) else plain(value))
 
     def _value(self, node: ast.expr, scope: Scope) -> Any:
         self._budget -= 1
@@ -182,7 +182,7 @@ class Interpreter:
                 return self.attribute(value_of(owner), name)
             case ast.Subscript(value=owner, slice=key):
                 if _is_built_in(container := value_of(owner)):
-                    return container[_plain(value_of(key))]
+                    return container[plain(value_of(key))]
             case ast.Call(ast.Attribute(ast.Name() | ast.Attribute() as owner, "__len__"), []):
                 return self.length(value_of(owner))
             case ast.Call(func=function, args=arguments, keywords=[]):
@@ -196,15 +196,18 @@ class Interpreter:
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return not self._is_true(operand, scope)
             case ast.UnaryOp(op=op, operand=operand):
-                return _OPERATORS[type(op)](_plain(value_of(operand)))
+                return _OPERATORS[type(op)](plain(value_of(operand)))
             case ast.Compare(left=left, ops=[ast.Is() | ast.IsNot() as op], comparators=[right]):
                 return (value_of(left) is value_of(right)) == (type(op) is ast.Is)
             case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as op], comparators=[right]):
                 if type(keys := value_of(right)) is dict:
-                    return (_plain(value_of(left)) in keys) == (type(op) is ast.In)
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return _OPERATORS[type(op)](_plain(value_of(left)), _plain(value_of(right)))
-            case ast.Tuple(elts=parts):
+                    return (plain(value_of(left)) in keys) == (type(op) is ast.In)
+            case ast.BinOp(left, op, right):
+                return _OPERATORS[type(op)](plain(value_of(left)), plain(value_of(right)))
+            case ast.Compare(left, ops, rights):
+                sides = [plain(value_of(side)) for side in (left, *rights)]
+                return all(_OPERATORS[type(op)](*sides[at : at + 2]) for at, op in enumerate(ops))
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
                 return tuple(map(value_of, parts))
             case ast.GeneratorExp(element, [loop]) | ast.ListComp(element, [loop]):
                 items = value_of(loop.iter)
@@ -227,10 +230,11 @@ def _is_built_in(value: object) -> bool:
     return is_a_size or any(type(value) is kind for kind in _CONTAINERS)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """Returns a number, a string or None, as one on which operators run only Python's own code."""
     numpy = sys.modules.get("numpy")
-    if numpy and issubclass(type(value), numpy.number):
-        return numpy.number.item(value)
+    if numpy and issubclass(type(value), (numpy.number, numpy.bool_)):
+        return numpy.generic.item(value)
     if not storage.is_plain(value):
         raise Unreadable
     return value
@@ -245,10 +249,9 @@ def _body_at(file: str, line: int, code: CodeType) -> list[ast.stmt] | None:
     """Returns a function's statements, or None if its source is gone or is no longer its own."""
     try:
         text = "".join(inspect.getblock(linecache.getlines(file)[line - 1 :]))
-        # The parser would warn on the job's standard error of an invalid escape, or of `1if`.
-        text = _NUMBER_BEFORE_KEYWORD.sub(r"\1 ", re.sub(r"\\.", "__", text))
-        tree = ast.parse("if 1:\n" * text[:1].isspace() + text)
     except Exception:
+        return None
+    if (tree := parse("if 1:\n" * text[:1].isspace() + text)) is None:
         return None
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and node.attr.startswith("__"):  # it may be mangled

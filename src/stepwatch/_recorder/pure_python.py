@@ -328,7 +328,7 @@ class Memo:
     One that counts down is used only while the core's `countdown` lasts. Here, each call asks.
 
     Within a pass over a loader, a call that has always come from one place after the same calls
-    has its frames read only now and then, unless the core has `every_step`.
+    has its outer frames read only now and then, unless the core has `every_step`.
     """
 
     def __init__(

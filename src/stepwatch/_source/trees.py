@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
-import gc
 import linecache
-import re
-import warnings
 
-_LONGEST_FILE = 20_000  # lines
-_NAME = "<stepwatch's copy>"
-_SILENCE = ("ignore", None, Warning, re.compile(_NAME), 0)
+from stepwatch._passive.parsing import parse
 
 Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -21,31 +15,6 @@ Scope = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef
 def tree_of(file: str) -> ast.Module | None:
     """Returns the file's tree, or None if it can't be read. A notebook's cell counts as a file."""
     return parse("".join(linecache.getlines(file)))
-
-
-@functools.lru_cache(64)
-def parse(text: str) -> ast.Module | None:
-    """Returns the tree of some source, or None if that is empty, invalid or very long.
-
-    It gives no warning, whatever the source holds.
-    """
-    if not text or text.count("\n") > _LONGEST_FILE:
-        return None
-    # `catch_warnings` would silence other threads too, and make the job repeat its own warnings.
-    filters: list[object] = warnings.filters  # type: ignore[assignment]
-    # So many new objects would bring on a full collection, which takes longer than the parse.
-    was_collecting = gc.isenabled()
-    try:
-        gc.disable()
-        filters.insert(0, _SILENCE)
-        return ast.parse(text, _NAME)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
-    finally:
-        with contextlib.suppress(ValueError):
-            filters.remove(_SILENCE)
-        if was_collecting:
-            gc.enable()
 
 
 def statements_around(tree: ast.Module, line: int) -> list[ast.stmt]:

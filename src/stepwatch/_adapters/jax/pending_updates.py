@@ -81,7 +81,7 @@ def before_call(role: Role, given: Any) -> None:
         return
     parameter, old = pytrees.leaf_at(role.given_parameter, given), last.given()
     came_back = parameter is not None and parameter is last.returned()
-    if role.kind is Kind.EVALUATION:  # it may be given other parameters, such as an average
+    if role.kind is Kind.FORWARD:  # it may be given other parameters, such as an average
         was_updated = old is None or (came_back and role.batch is not None)
     else:
         was_updated = parameter is not old
@@ -92,7 +92,7 @@ def before_call(role: Role, given: Any) -> None:
         last.training.unseen_updates[last.site] += 1
         if not last.is_counted:
             last.training.update()
-    elif role.kind is not Kind.EVALUATION:
+    elif role.kind is not Kind.FORWARD:
         last.training.unseen_updates[last.site] = 0
 
 

@@ -1,4 +1,4 @@
-"""What a call is to the training, judged by what it does with the model's parameters.
+"""What a call does with a model's parameters. What it is for is decided in `_analysis/loop`.
 
 Parameters are whatever a gradient was taken with respect to, and are known again by their shapes.
 """
@@ -23,8 +23,8 @@ class Kind(enum.Enum):
     STEP = enum.auto()  # takes a gradient and applies it
     GRADIENT = enum.auto()  # takes one, and gives back either that or new parameters
     UPDATE = enum.auto()  # is given parameters and more of their shape, and gives them back
-    EVALUATION = enum.auto()
-    HELPER = enum.auto()
+    FORWARD = enum.auto()  # is given parameters, and takes no gradient
+    HELPER = enum.auto()  # is given none, or only hands them back
 
 
 class _Models(list[Shapes]):
@@ -86,7 +86,7 @@ def _role_without_learning(call: Call, trace: Trace) -> Role:
     taken = _known_in(call)
     if not taken:
         return Role(Kind.HELPER)
-    role = _role(Kind.EVALUATION, call, taken, Trace())
+    role = _role(Kind.FORWARD, call, taken, Trace())
     if pytrees.copies_in(pytrees.arrays_in(call.outputs), role.model):
         if trace.applies_updates or len(_carriers(call, role.model)) > 1:
             role.kind = Kind.UPDATE

@@ -1,12 +1,11 @@
-"""`tf.compat.v1` sessions. The ops that a run needs tell what kind of run it is."""
+"""`tf.compat.v1` sessions. A run is recorded as what the ops that it needs do."""
 
 from __future__ import annotations
 
-import enum
 import re
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Patches
@@ -24,11 +23,13 @@ _NESTS = (list, tuple, dict)
 _MOST_KNOWN = 1000
 
 
-class RunKind(enum.Enum):
-    LEARNS = enum.auto()
-    EVALUATES = enum.auto()
-    FETCHES = enum.auto()
-    OTHER = enum.auto()
+class _Work(NamedTuple):
+    """What some fetches make a session do."""
+
+    reads_an_iterator: bool = False
+    calls_a_model: bool = False
+    keeps_gradients: bool = False  # it applies them, or adds them up
+    optimizers: tuple[int, ...] = ()
 
 
 def attach(patches: Patches, tf: Any) -> None:
@@ -39,9 +40,9 @@ def attach(patches: Patches, tf: Any) -> None:
 
 
 def _time_run(tf: Any) -> Advice:
-    known: dict[tuple[Any, ...], tuple[RunKind, list[int], list[Any]]] = {}
+    known: dict[tuple[Any, ...], tuple[_Work, list[Any]]] = {}
 
-    def classify(session: Any, fetches: Any) -> tuple[RunKind, list[int], list[Any]]:
+    def look_up(session: Any, fetches: Any) -> tuple[_Work, list[Any]]:
         try:
             wanted = [fetches] if isinstance(fetches, tf.Operation) else tf.nest.flatten(fetches)
             key = id(session), *(one if isinstance(one, str) else id(one) for one in wanted)
@@ -49,62 +50,65 @@ def _time_run(tf: Any) -> Advice:
                 if len(known) >= _MOST_KNOWN:
                     known.clear()
                 # The fetches are kept, so that nothing else gets their identities.
-                known[key] = *_kind_of(session.graph, wanted), wanted
+                known[key] = _work_of(session.graph, wanted), wanted
             return known[key]
         except Exception:  # the session will say what is wrong with these fetches
-            return RunKind.OTHER, [], []
+            return _Work(), []
 
     def time_run(session: Any, fetches: Any, feed_dict: Any = None, *_: Any, **__: Any) -> Advised:
         if not spans.COMPUTE.ready():
             return
-        kind, optimizers, wanted = classify(session, fetches)
-        size = batch_size(feed_dict) if kind is RunKind.LEARNS and feed_dict else None
-        is_counted = kind is RunKind.LEARNS and bounds.step_seen(caller())
+        work, wanted = look_up(session, fetches)
+        size = batch_size(feed_dict) if work.keeps_gradients and feed_dict else None
+        is_counted = work.keeps_gradients and bounds.step_seen(caller())
         if wanted:
             identities.number_of(session)  # so that no replay outlives it
-            core.repeat(begin=_likeness(wanted, kind, size), counts_down=is_counted)
-        if kind is RunKind.LEARNS:
+            core.repeat(begin=_likeness(wanted, work, size), counts_down=is_counted)
+        if work.keeps_gradients:
             if size is not None:
                 core.mark(ops.SAMPLES, 0, size)
             yield from within(spans.COMPUTE, (ops.FORWARD, 0, ops.LEARNS), (ops.BACKWARD,))
-        elif kind is RunKind.EVALUATES:
+        elif work.calls_a_model:
             yield from within(spans.COMPUTE, (ops.FORWARD,), (ops.FORWARD_END,))
-        elif kind is RunKind.FETCHES:
+        elif work.reads_an_iterator:
             yield from within(spans.DATA)
-        for optimizer in optimizers:
+        for optimizer in work.optimizers:
             core.mark(ops.UPDATE, 0, optimizer)
 
     return time_run
 
 
-def _likeness(wanted: list[Any], kind: RunKind, size: int | None) -> Callable[..., bool]:
+def _likeness(wanted: list[Any], work: _Work, size: int | None) -> Callable[..., bool]:
     """Returns whether a run has the same fetches, and as many samples if it learns."""
 
     def is_alike(session: Any, fetches: Any, feed_dict: Any = None, *_: Any, **__: Any) -> bool:
         given = fetches.values() if type(fetches) is dict else fetches
         if [*map(id, given if type(fetches) in _NESTS else (fetches,))] != [*map(id, wanted)]:
             return False
-        return kind is not RunKind.LEARNS or size == (batch_size(feed_dict) if feed_dict else None)
+        return not work.keeps_gradients or size == (batch_size(feed_dict) if feed_dict else None)
 
     return is_alike
 
 
-def _kind_of(graph: Any, fetches: list[Any]) -> tuple[RunKind, list[int]]:
+def _work_of(graph: Any, fetches: list[Any]) -> _Work:
     elements = map(graph.as_graph_element, fetches)
     needed = _needed_by(getattr(element, "op", element) for element in elements)
     types = {op.type for op in needed}
-    if applying := [id(op) for op in needed if _APPLIES.match(op.type)]:
-        return RunKind.LEARNS, [min(applying)]
-    if any(_GRADIENT.search(op.name) for op in needed) and any("Assign" in kind for kind in types):
-        return RunKind.LEARNS, []  # it accumulates gradients
-    iterates = any(kind.startswith("IteratorGetNext") for kind in types)
-    if types.isdisjoint(_VARIABLES):
-        return (RunKind.FETCHES if iterates else RunKind.OTHER), []
-    has_input = iterates or any(
-        kind.startswith(("Placeholder", "MatMul", "Conv")) for kind in types
+
+    def has(*starts: str) -> bool:
+        return any(kind.startswith(starts) for kind in types)
+
+    applying = sorted(id(op) for op in needed if _APPLIES.match(op.type))
+    assigns = any("Assign" in kind for kind in types)
+    adds_up = assigns and any(_GRADIENT.search(op.name) for op in needed)
+    has_input = has("IteratorGetNext", "Placeholder", "MatMul", "Conv")
+    has_weights = not types.isdisjoint(_VARIABLES)
+    return _Work(
+        reads_an_iterator=has("IteratorGetNext") and not has_weights,
+        calls_a_model=has_input and has_weights and not has("Restore", "Save"),
+        keeps_gradients=bool(applying) or adds_up,
+        optimizers=tuple(applying[:1]),
     )
-    restores = any(kind.startswith(("Restore", "Save")) for kind in types)
-    return (RunKind.EVALUATES if has_input and not restores else RunKind.OTHER), []
 
 
 def _needed_by(roots: Iterable[Any]) -> set[Any]:

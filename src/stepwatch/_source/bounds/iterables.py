@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stepwatch._passive.interpreter import plain
 from stepwatch._passive.storage import Unreadable
 from stepwatch._source.bounds import objects
 from stepwatch._source.bounds.values import Variables
@@ -28,7 +29,7 @@ class LoopCounter:
         """Returns the number of iterations before this one, or raises `Unreadable`."""
         if not self.choices:
             return (variables.integer(self.variable) - (self.first or 0)) // self.step
-        value = objects.plain(variables.value(self.variable))
+        value = plain(variables.value(self.variable))
         if value not in self.choices:
             raise Unreadable
         return self.choices.index(value)
@@ -72,8 +73,8 @@ def _held_by(source: Any, target: ast.expr | None, variables: Variables) -> Item
         return _limited(Items(math.inf) if feed.cycle else items, feed.limit)
     if is_bar(type(source)):
         items = _held_by(objects.stored(source, "iterable"), target, variables)
-        total = objects.plain(objects.stored(source, "total"))
-        return _promised(items, total, objects.plain(vars(source).get("initial", 0)))
+        total = plain(objects.stored(source, "total"))
+        return _promised(items, total, plain(vars(source).get("initial", 0)))
     if type(source) is enumerate and (index := _part(target, 0, 2)):
         return Items(None, (LoopCounter(index, None),))
     try:

@@ -108,13 +108,3 @@ def length(subject: Any) -> int:
     if (found := length_of(subject)) is None:
         raise Unreadable
     return found
-
-
-def plain(value: Any) -> Any:
-    """Returns a number, a string or None, as one on which operators run only Python's own code."""
-    if value is None or is_a(value, int, float, bool, str):
-        return value
-    package, name = name_of(type(value))
-    if package == "numpy" and name.startswith(("int", "uint", "float", "bool")):
-        return value.item()
-    raise Unreadable
