@@ -7,7 +7,7 @@ from support import ROOT, Clock, sleep
 
 import stepwatch as sw
 from stepwatch._findings import thresholds
-from stepwatch._recorder import faults, session, usage
+from stepwatch._recorder import faults, flusher, session, usage
 from stepwatch._recorder.collector import Pauses
 from stepwatch._recorder.hot import core
 from stepwatch._recorder.line_sampler import LineSampler
@@ -45,6 +45,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("STEPWATCH_DIR", raising=False)
     monkeypatch.setattr(session, "first_use", None)
     monkeypatch.setattr(faults, "_warned", set())
+    # With every framework loaded, and other tests beside it, one collection can take seconds.
+    monkeypatch.setattr(flusher, "EXIT_PATIENCE_S", 60)
     yield
     assert session.current is None
 

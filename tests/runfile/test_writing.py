@@ -70,7 +70,6 @@ def test_a_long_failure_is_booked_as_unrecorded(clock, monkeypatch):
 
 def test_the_last_write_is_tried_again(clock, monkeypatch):
     monkeypatch.setattr(flusher, "_BRIEF_FAILURE_S", 60)
-    monkeypatch.setattr(flusher, "EXIT_PATIENCE_S", 60)
     with disk_with_room_for(0) as mend, sw.record(quiet=True) as run:
         train(clock, 10)
         threading.Timer(0.3, mend).start()

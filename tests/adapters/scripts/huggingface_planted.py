@@ -17,6 +17,10 @@ def with_trainer():
         def on_train_begin(self, *args, **kwargs):
             planted.time_s.clear()
 
+    class TimedTrainer(Trainer):
+        evaluate = planted.own("validation")(Trainer.evaluate)
+        _save_checkpoint = planted.own("checkpoint")(Trainer._save_checkpoint)
+
     callbacks = [Clock()]
     if "callback" in sys.argv:
         from stepwatch.transformers import Callback
@@ -34,7 +38,7 @@ def with_trainer():
         disable_tqdm=True,
         report_to=[],
     )
-    trainer = Trainer(
+    trainer = TimedTrainer(
         model, settings, train_dataset=train, eval_dataset=held_out, callbacks=callbacks
     )
     trainer.train("out/checkpoint-4" if "resume" in sys.argv else None)
@@ -54,10 +58,11 @@ def with_accelerate():
                 accelerator.backward(network(**batch)["loss"])
                 optimizer.step()
                 optimizer.zero_grad()
-        with torch.no_grad():
+        with planted.own("validation"), torch.no_grad():
             for batch in loaders[1]:
                 network(**batch)
-        accelerator.save_state("out")
+        with planted.own("checkpoint"):
+            accelerator.save_state("out")
 
 
 with_trainer() if sys.argv[1] == "trainer" else with_accelerate()

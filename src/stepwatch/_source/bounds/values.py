@@ -73,6 +73,8 @@ class Variables(Interpreter):
         match node:
             case ast.Name() | ast.Attribute() if self._supposed and path_of(node) in self._supposed:
                 return self._supposed[path_of(node)]
+            case ast.GeneratorExp() | ast.ListComp():
+                raise Unreadable
             case ast.Subscript(owner, key):
                 return objects.item(self._value(owner, scope), self._value(key, scope))
             case ast.Call(ast.Attribute(owner, "get"), [key, *default], []):
