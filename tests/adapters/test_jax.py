@@ -60,7 +60,7 @@ def test_a_slow_loader_is_charged_only_while_the_device_is_idle():
 
 
 def test_a_loop_with_no_marks_has_its_phases():
-    report, own = run_planted("jax_unmarked.py", 0.1, 0.05, 0.1)
+    report, own = run_planted("jax_unmarked.py", 0.2, 0.1, 0.2)
     assert counts(report)[:3] == (36, 36, 36 * 8)
     assert_shares(report, own, points=5)
     assert report["basis"]["plan"]["from"] == "inferred"

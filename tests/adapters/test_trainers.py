@@ -13,7 +13,7 @@ def test_lightning():
     report, own = run_planted("lightning_planted.py", "lightning.pytorch", 2)
     assert_planted_costs(report, own)
     sanity_check = report["time_s"]["validation"] - report["loop_time_s"]["validation"]
-    assert sanity_check >= 2 * 0.07
+    assert sanity_check >= 2 * 0.18
     assert report["metrics"].keys() == {"train", "validation"}
     assert any("num_workers=0" in finding["advice"] for finding in report["findings"])
 

@@ -59,6 +59,17 @@ loops = st.builds(
 )
 
 
+@pytest.fixture(autouse=True)
+def flushed_by_the_loop_alone(monkeypatch):
+    """Pieces end with chunks, so a flush by the real clock would change the example."""
+    monkeypatch.setattr("stepwatch._recorder.flusher.Flusher._rest", rest_until_stopped)
+
+
+def rest_until_stopped(flusher):
+    while not flusher._stopping:
+        flusher._alarm.acquire()
+
+
 def rows_of(table):
     """The usual pace is left out: it is that of the rows nearby in the same piece."""
     columns = {name: one.tolist() for name, one in vars(table.steps).items() if name != "usual_ns"}

@@ -18,8 +18,13 @@ def with_trainer():
             planted.time_s.clear()
 
     class TimedTrainer(Trainer):
-        evaluate = planted.own("validation")(Trainer.evaluate)
-        _save_checkpoint = planted.own("checkpoint")(Trainer._save_checkpoint)
+        def evaluate(self, *args, **kwargs):
+            with planted.own("validation"):
+                return super().evaluate(*args, **kwargs)
+
+        def _save_checkpoint(self, *args, **kwargs):
+            with planted.own("checkpoint"):
+                super()._save_checkpoint(*args, **kwargs)
 
     callbacks = [Clock()]
     if "callback" in sys.argv:

@@ -13,7 +13,7 @@ import planted
 from planted import own, plant
 
 BACKEND = keras.backend.backend()
-BATCHES, SIZE, SAMPLES, WAIT_S, STEP_S, CLOSE_S = 5, 8, 37, 0.25, 0.12, 0.5
+BATCHES, SIZE, SAMPLES, WAIT_S, STEP_S, CLOSE_S = 5, 8, 37, 0.4, 0.2, 0.5
 X, Y = np.ones((SAMPLES, 4), "float32"), np.ones((SAMPLES, 1), "float32")
 slow, in_memory, open_sources = True, False, []
 
@@ -164,6 +164,7 @@ def fit(feed, callbacks, accumulation=None, **options):
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["plain"]:
+        WAIT_S, STEP_S = 2 * WAIT_S, 2 * STEP_S  # the launcher shares the cores too
         planted.tell(weights=fit(tf_data, []).get_weights()[0].tolist())
         sys.exit()
 

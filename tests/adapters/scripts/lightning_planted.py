@@ -36,13 +36,19 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters())
 
 
+class Trainer(lightning.Trainer):
+    def save_checkpoint(self, *args, **kwargs):
+        with planted.own("checkpoint"):
+            super().save_checkpoint(*args, **kwargs)
+
+
 torch.manual_seed(0)
 callbacks = [lightning.callbacks.ModelCheckpoint(".", "last", enable_version_counter=False)]
 if "callback" in sys.argv:
     from stepwatch.lightning import Callback
 
     callbacks.append(Callback(quiet=True))
-trainer = lightning.Trainer(
+trainer = Trainer(
     max_epochs=int(sys.argv[2]),
     accumulate_grad_batches=4,
     val_check_interval=0.5,

@@ -14,7 +14,7 @@ class Samples(torch.utils.data.Dataset):
         return self.count
 
     def __getitem__(self, index):
-        plant(self.phase, 0.01)
+        plant(self.phase, 0.025)
         return {"input_ids": torch.full((5,), index / 50), "labels": torch.ones(1)}
 
 
@@ -25,13 +25,13 @@ class Slow(torch.nn.Module):
 
     def forward(self, input_ids, labels):
         with own("forward" if torch.is_grad_enabled() else "validation"):
-            time.sleep(0.03)
+            time.sleep(0.08)
             loss = (self.layer(input_ids) - labels).square().mean()  # its first call is slow
         if loss.requires_grad:
-            loss.register_hook(lambda _: plant("backward", 0.05))
+            loss.register_hook(lambda _: plant("backward", 0.12))
         return {"loss": loss}
 
     def state_dict(self, *args, **kwargs):
         with own("checkpoint"):
-            time.sleep(0.2)
+            time.sleep(0.4)
         return super().state_dict(*args, **kwargs)
