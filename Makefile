@@ -9,6 +9,7 @@ MATRIX_TESTS := tests/matrix tests/adapters/test_torch_loops.py \
 HOT_PATH := src/stepwatch/_recorder/_hot.abi3.so
 FIND_CHROMIUM := command -v chromium || command -v chromium-browser || command -v google-chrome
 
+.PHONY: test-real-clock test-fake-clock
 .PHONY: demo quick test slow lint docs gpu matrix bench fuzz trackers browser system-browser
 
 demo: .venv/demo-installed
@@ -19,14 +20,21 @@ quick: lint
 	$(BIN)/pytest -q -n 2 -m fake_clock $(QUICK_TESTS)
 
 # Hundreds of tests start an interpreter, which may not be allowed to write bytecode itself.
-# Many only sleep, so three at a time suit two cores.
 test:
 	$(MAKE) -j 3 lint .venv-mxnet/installed browser
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
+	$(MAKE) -j 2 --keep-going --output-sync test-real-clock test-fake-clock
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/accelerator
 	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q -n 2 tests/recorder tests/adapters/test_torch_loops.py
 	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q tests/accelerator/test_loops.py -k "backward or checkpoint"
+
+# One test for each of two cores, so that no planted cost is blurred by a wait for a core.
+test-real-clock:
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not fake_clock"
+
+# These take the time in which those sleep.
+test-fake-clock:
+	nice -n 19 $(BIN)/pytest -q -p no:cacheprovider -m "not slow and fake_clock"
 
 slow: .venv/test-installed
 	$(BIN)/pytest -q -n 2 -m slow

@@ -29,7 +29,8 @@ def test_the_examples_run():
             assert done.returncode == 0, f"{page.name}:\n{code}{done.stderr}"
 
     before, after = (sw.load(name).to_dict() for name in ("before", "after"))
-    assert "input-bound" in [one["kind"] for one in before["findings"]]
+    assert before["verdict"]["kind"] == "input-bound"
+    assert before["verdict"]["next_command"] == ["stepwatch", "tune", "examples/slow.py"]
     changed = {one["setting"] for one in after["changes"] if one["edit"]}
     assert changed == {"detect_anomaly", "num_workers"}
 

@@ -84,4 +84,7 @@ def test_the_demo_of_a_slow_line():
     assert "a tensor is indexed 64 times a step at recurrent.py:24" in " ".join(shown.split())
     before, after = re.findall(r"epoch 3: loss (.*)", shown)
     assert before == after and float(after) < 0.5
-    assert sw.compare("slow", "mended").to_dict()["ratio"] < 0.7
+    # Against each run's own forward, since the two may meet different neighbours.
+    slow, mended = (sw.load(name).to_dict()["loop_time_s"] for name in ("slow", "mended"))
+    assert mended["backward"] / mended["forward"] < 0.5 * slow["backward"] / slow["forward"]
+    assert re.search(r"compare slow mended\n.*^backward ", shown, re.S | re.M)

@@ -9,7 +9,7 @@ import numpy as np
 from planted import own, tell, time_s
 
 X, Y = np.ones((77, 4), "float32"), np.ones((77, 1), "float32")
-WAIT_S, STEP_S = 0.1, 0.04
+WAIT_S, STEP_S = 0.25, 0.1
 fetches, engine_done = [], [0.0]
 
 
