@@ -7,6 +7,7 @@ QUICK_TESTS := tests/recorder tests/runfile tests/analysis tests/findings tests/
 MATRIX_TESTS := tests/matrix tests/adapters/test_torch_loops.py \
 	tests/analysis/test_loop_shapes.py tests/analysis/test_layers.py
 HOT_PATH := src/stepwatch/_recorder/_hot.abi3.so
+WHEN_IDLE := nice -n 19 $(BIN)/pytest -q -p no:cacheprovider
 FIND_CHROMIUM := command -v chromium || command -v chromium-browser || command -v google-chrome
 
 .PHONY: test-real-clock test-fake-clock
@@ -24,9 +25,8 @@ test:
 	$(MAKE) -j 3 lint .venv-mxnet/installed browser
 	$(BIN)/python -m compileall -q src
 	$(MAKE) -j 2 --keep-going --output-sync test-real-clock test-fake-clock
-	$(BIN)/pytest -q -n 2 --dist worksteal tests/accelerator
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not fake_clock" tests/accelerator
 	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q -n 2 tests/recorder tests/adapters/test_torch_loops.py
-	STEPWATCH_PURE_PYTHON=1 $(BIN)/pytest -q tests/accelerator/test_loops.py -k "backward or checkpoint"
 
 # One test for each of two cores, so that no planted cost is blurred by a wait for a core.
 test-real-clock:
@@ -34,7 +34,9 @@ test-real-clock:
 
 # These take the time in which those sleep.
 test-fake-clock:
-	nice -n 19 $(BIN)/pytest -q -p no:cacheprovider -m "not slow and fake_clock"
+	$(WHEN_IDLE) -m "not slow and fake_clock"
+	$(WHEN_IDLE) -m fake_clock tests/accelerator
+	STEPWATCH_PURE_PYTHON=1 $(WHEN_IDLE) tests/accelerator/test_loops.py -k "backward or checkpoint"
 
 slow: .venv/test-installed
 	$(BIN)/pytest -q -n 2 -m slow

@@ -202,6 +202,9 @@ def baselines(algorithm, environment, steps, **settings):
     import stable_baselines3
 
     agent = getattr(stable_baselines3, algorithm)("MlpPolicy", environment, seed=0, **settings)
+    agent.set_logger(
+        stable_baselines3.common.logger.Logger(None, [])
+    )  # or each call makes a folder
 
     def train():
         before = agent._n_updates

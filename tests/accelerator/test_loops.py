@@ -15,6 +15,7 @@ from torch_parts import loader, steps_of
 
 import stepwatch as sw
 from stepwatch._devices import torch_device
+from stepwatch._units import size
 
 sim = simdevice.device_module
 PLAIN = steps_of(6, data=0) | {"data": 1}  # only the first batch is waited for
@@ -59,7 +60,7 @@ def test_idle_time_by_the_hosts_phase_and_line(on_device, tmp_path):
     assert 0 < device["peak_memory_bytes"] < device["memory_bytes"] == extension.MEMORY_BYTES
     screen = " ".join(str(sw.load()).split())
     assert f"idle 42% of the loop (30.0 s); the host was in other 33% at {where}" in screen
-    assert f"device {device['peak_memory_bytes']} bytes of 8.59 GB" in screen
+    assert f"device {size(device['peak_memory_bytes'])} of 8.59 GB" in screen
     sw.load().to_html("page.html")
     assert "While the device was idle" in (tmp_path / "page.html").read_text()
 
