@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from support import sleep
+from support import counts, sleep
 from torch_parts import evaluate, learn, loader, make
 
 import stepwatch as sw
@@ -97,6 +97,20 @@ def test_a_run_fed_in_pieces_gives_the_table_of_the_run_read_whole(clock, loop, 
     assert sum(whole.times.totals(in_loop=True).values()) == (
         whole.steps.cycle_end[-1] - whole.steps.start[0]
     )
+
+
+def test_rounds_of_several_optimizers_stay_whole_from_piece_to_piece(attached, monkeypatch):
+    def job():
+        learners = [make() for _ in range(3)]
+        for step in range(120):
+            for model, optimizer in learners:
+                learn(model, optimizer)
+            sleep(step % 3)
+            if step % 10 == 0:
+                session.current.flusher.flush()
+
+    monkeypatch.setattr(thread_reader, "PIECE_RECORDS", 1)
+    assert counts(attached(job))[:2] == (120, 120)
 
 
 PHASES = ["data", "forward", "backward", "other", "validation", "checkpoint", "sync", "upload"]

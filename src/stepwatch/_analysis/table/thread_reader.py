@@ -129,7 +129,10 @@ class ThreadReader:
         is_context = backdated.are(ops.DEVICE_LAG, ops.SKIPPED, ops.OUTER_LOOP)
         is_context &= backdated.time >= host_time[context]
         self._backdated = [backdated[is_context | (backdated.time > host_time[cut])]]
-        self._records = [self._records[0][np.arange(context, timeline.last)]]
+        self._records = [kept := self._records[0][np.arange(context, timeline.last)]]
+        # A step may start at the last update of the one before, which would open a false round.
+        if context < cut and kept.op[0] == ops.UPDATE:
+            kept.op[0] = ops.MOVE
         self._settled = dataclasses.replace(settled, cut=cut - context)
         self._until_next_try = PIECE_RECORDS
 
