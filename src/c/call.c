@@ -15,19 +15,6 @@ PyObject *keyword_named(Arguments *given, PyObject *name) {
     return NULL;
 }
 
-/* A bit for each keyword argument that is True. */
-uint64_t flags_of(Arguments *given) {
-    uint64_t flags = 0;
-    PyObject *value;
-    Py_ssize_t at = 0;
-    if (given->keywords && given->positional)
-        while (PyDict_Next(given->keywords, &at, NULL, &value)) flags = flags << 1 | (value == Py_True);
-    else if (given->keywords)
-        for (Py_ssize_t count = PyTuple_Size(given->keywords); at < count; at++)
-            flags = flags << 1 | (given->vector[given->count + at] == Py_True);
-    return flags;
-}
-
 /* Calls without a tuple and a dict of the arguments. It is in the stable ABI from 3.12 on, and
  * 3.11 has it just the same, so it is looked up when the module loads. */
 Vectorcall call_with_vector;

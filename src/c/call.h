@@ -18,7 +18,6 @@ extern Vectorcall call_with_vector;
 
 PyObject *positional_at(Arguments *given, Py_ssize_t at);
 PyObject *keyword_named(Arguments *given, PyObject *name);
-uint64_t flags_of(Arguments *given);
 PyObject *call_with(PyObject *callable, Arguments *given);
 Error take_error(void);
 PyObject *put_back(Error error);

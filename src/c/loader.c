@@ -67,7 +67,6 @@ static int fetch(FastPath *fast_path, PyObject *pass, PyObject *function, Argume
         }
         size = integer_or(UNKNOWN_SIZE, told);
     }
-    core->context = number;
     if (leave(fast_path->span, (Mark){BATCH, number, size}) < 0) Py_CLEAR(*batch);
     return 1;
 }

@@ -1,8 +1,6 @@
 /* Memo: gives a call's mark without running Python, once its place in the code has been described. */
 #include "memo.h"
 
-enum { SURE_AFTER = 24, CHECKED_EVERY = 13 }; /* a prime, so that it meets no rhythm of the job's */
-
 PyObject *MemoType;
 static PyObject *F_BACK, *F_LASTI, *TRAINING, *SHAPE;
 
@@ -27,32 +25,15 @@ uint64_t key_of_place(Core *core, int frames, PyObject *subject) {
     return key;
 }
 
-/* All of a call's key but its place; of a model's call, also the innermost frame.
- * It may leave an error set. */
-static uint64_t key_of_kind(Memo *memo, Arguments *given) {
+/* Never 0, which marks an empty slot. It may leave an error set. */
+static uint64_t key_of(Memo *memo, Arguments *given) {
     PyObject *subject = memo->by_subject ? positional_at(given, 0) : NULL;
-    int is_model = subject && is_set(memo->grad_enabled);
-    uint64_t key = mixed(key_of_place(memo->core, is_model, subject), (uintptr_t)memo);
-    if (is_model && !PyErr_Occurred()) {
+    uint64_t key = key_of_place(memo->core, memo->frames, subject);
+    if (subject && is_set(memo->grad_enabled) && !PyErr_Occurred()) {
         key = mixed_with_identity(key, PyObject_CallNoArgs(memo->grad_enabled));
         if (!PyErr_Occurred()) key = mixed_with_identity(key, PyObject_GetAttr(subject, TRAINING));
     }
-    return mixed(key, flags_of(given));
-}
-
-/* Never 0, which marks an empty slot. It may leave an error set.
- * Reading frames is half of a probe's cost, so a call that keeps its habit seldom has them read. */
-static uint64_t key_of(Memo *memo, Arguments *given) {
-    Core *core = memo->core;
-    uint64_t kind = key_of_kind(memo, given), context = core->context = mixed(core->context, kind);
-    if (PyErr_Occurred() || !memo->frames) return kind | 1;
-    Habit *habit = &memo->habits[context % HABITS];
-    if (habit->context != context) *habit = (Habit){context, 0, 0};
-    if (habit->calls >= 0 && ++habit->calls > SURE_AFTER && habit->calls % CHECKED_EVERY && !core->every_step)
-        return habit->key;
-    uint64_t key = mixed(kind, key_of_place(core, memo->frames, NULL)) | 1;
-    if (habit->key && habit->key != key) habit->calls = -1;
-    return habit->key = key;
+    return key | 1;
 }
 
 static int64_t length_at(PyObject *shape, Py_ssize_t axis) {

@@ -3,7 +3,7 @@
 #include "call.h"
 #include "core.h"
 
-enum { MEMO_SLOTS = 4096, HABITS = 61, COLUMNS_SHIFT = 46, MOST_COLUMNS = (1 << 17) - 1 };
+enum { MEMO_SLOTS = 4096, COLUMNS_SHIFT = 46, MOST_COLUMNS = (1 << 17) - 1 };
 
 typedef struct {
     uint64_t key;
@@ -12,18 +12,11 @@ typedef struct {
     int counts_down;
 } Slot;
 
-/* The key that calls in one context have had so far. */
-typedef struct {
-    uint64_t context, key;
-    int64_t calls; /* negative once they have had two */
-} Habit;
-
 typedef struct {
     PyObject_HEAD
     Core *core;
     PyObject *describe, *grad_enabled, *tensor;
     int frames, by_subject;
-    Habit habits[HABITS];
     Slot slots[MEMO_SLOTS];
 } Memo;
 

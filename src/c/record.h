@@ -34,7 +34,6 @@ typedef struct {
     unsigned seen, shared_bits, probed;
     Py_ssize_t count, capacity, countdown, memo_epoch;
     int64_t dropped, dropped_at, cost_ns;
-    uint64_t context; /* a hash of the loader's pass, and of the calls since its last batch */
     double usual_interval_s;
     struct Replay *learning; /* of the advice that is running on `learning_thread`, or NULL */
     unsigned long learning_thread;

@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader, IterableDataset
 from torch_parts import Model, Optimizer, busy, evaluate, learn, loader, make, steps_of
 
 import stepwatch as sw
-from stepwatch._recorder.hot import core
 
 
 def test_a_plain_loop(attached):
@@ -476,46 +475,3 @@ def test_an_unknown_version_loses_only_what_cannot_be_seen(attached, monkeypatch
     assert "lines that make the batch" in report["basis"]["data"]["why"]
     (warning,) = capsys.readouterr().err.splitlines()
     assert warning.endswith("not measured: data")
-
-
-@pytest.mark.parametrize("place", ["before the model", "after the update"])
-@pytest.mark.parametrize("is_in_eval_mode", [False, True])
-def test_a_rare_call_among_many_like_steps_keeps_its_label(attached, place, is_in_eval_mode):
-    def job():
-        model, optimizer = make()
-        held_out, scores = torch.ones(4, 3), []
-
-        def score():
-            model.train(not is_in_eval_mode)
-            scores.append(model(held_out).sum().item())
-            model.train()
-
-        for step, batch in enumerate(loader(800), 1):
-            if step % 50 == 40 and place == "before the model":
-                score()
-            learn(model, optimizer, batch)
-            if step % 50 == 40 and place == "after the update":
-                score()
-
-    def job_that_is_read_in_full():
-        core.every_step = True
-        job()
-
-    thinned, full = attached(job), attached(job_that_is_read_in_full)
-    assert counts(thinned) == counts(full) == (200, 200, 800, 1)
-    assert thinned["time_s"] == full["time_s"]
-    if is_in_eval_mode and place == "after the update":
-        assert thinned["time_s"]["validation"] == 8
-
-
-def test_gradients_that_are_only_returned_are_no_step_among_many_like_steps(attached):
-    def job():
-        model, optimizer = make()
-        for step, batch in enumerate(loader(400), 1):
-            loss = model(batch).sum()
-            if step % 50 == 40:
-                torch.autograd.grad(loss, list(model.parameters()), retain_graph=True)
-            loss.backward()
-            optimizer.step()
-
-    assert counts(attached(job)) == (100, 100, 400, 1)

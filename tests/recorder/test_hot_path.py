@@ -7,7 +7,6 @@ import sys
 import threading
 import traceback
 import weakref
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from support import Clock, python, script
 
 from stepwatch._recorder import _hot, pure_python
-from stepwatch._recorder.hot_types import ARMED, FETCHING, ON, WAKES_NO_RUN
+from stepwatch._recorder.hot_types import ARMED, ON, WAKES_NO_RUN
 from stepwatch._runfile.records import unpack_rows
 
 
@@ -365,30 +364,6 @@ def test_a_memo_that_counts_down_asks_again_when_the_count_is_out():
     for step in range(10):  # noqa: B007
         assert memo() == (0, 1)
     assert asked == [0, 4, 8]
-
-
-@pytest.mark.parametrize("every_step", [False, True])
-def test_a_memo_reads_the_frames_of_a_habit_only_now_and_then(every_step):
-    core, lines = make_core(_hot), iter(range(1, 9))
-    core.every_step = every_step
-
-    def describe(frame, args, kwargs):
-        return 0, (line := next(lines)), (line, None, False)
-
-    batches, span = object(), _hot.Span(core, 1, 0, 0)
-    passes = {id(batches): SimpleNamespace(number=1, sizes=[])}
-    fetch = _hot.Probe(core, id)
-    _hot.advise(fetch, _hot.FastPath(FETCHING, None, passes, span, lambda _: 1))
-    call = _hot.Probe(core, int, span, 5, 0, _hot.Memo(core, describe, 1, False, None, None))
-    for _ in range(100):
-        fetch(batches)
-        call()
-    for _ in range(100):
-        fetch(batches)
-        call()
-    places = [value for op, value in rows(core, "op", "value") if op == 5]
-    noticed = 100 if every_step else 103  # at the next of every 13 calls
-    assert places == [1] * noticed + [2] * (200 - noticed)
 
 
 def test_a_span_that_wakes_no_run_is_recorded_only_in_one_that_is_awake(hot):

@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import call, latest, python, script, wait_for
+from support import call, latest, python, script, stepwatch, wait_for
 
 import stepwatch as sw
 from stepwatch._recorder import flusher, session
@@ -218,3 +218,19 @@ def test_a_long_run_is_reported_at_exit_too(monkeypatch, capfd):
     notice, report = capfd.readouterr().err.split("\n", 1)
     assert "long run" in notice
     assert "9 steps" in report
+
+
+@pytest.mark.parametrize(("options", "watched"), [([], 7), (["--every-step"], 100)])
+def test_short_steps_on_a_device_are_all_followed_only_if_asked(options, watched):
+    source = """
+        from stepwatch._devices import waiter
+        from stepwatch._recorder.hot import core
+
+        core.clock, waits = lambda now=core.now(): now, []
+        for _ in range(100):
+            waiter.watch(lambda: waits.append(1))
+            waiter.last_done()
+        print(len(waits))
+        """
+    done = stepwatch("run", "--quiet", *options, script(source))
+    assert int(done.stdout) == watched, done.stderr

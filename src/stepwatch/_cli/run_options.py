@@ -46,7 +46,7 @@ OPTIONS: dict[str, tuple[str | None, Callable[[str], object], str]] = {
     "--data-parallel": ("N", _count, "How many ranks get different batches."),
     "--hang-after": ("SECONDS", _seconds, "Report no hang shorter than this. Default: 10 s."),
     "--exact": (None, bool, "Synchronise the device around each phase. Slower."),
-    "--every-step": (None, bool, "Look at every short step in full, whatever that costs."),
+    "--every-step": (None, bool, "Time every short step in full, whatever that costs."),
     "--ranges": (None, bool, "Show the phases in torch.profiler and NVTX."),
     "--quiet": (None, bool, "Print nothing but warnings."),
 }

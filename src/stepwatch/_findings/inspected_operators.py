@@ -41,6 +41,9 @@ def in_products_s(job: Job) -> float:
 
 
 def share_of_large(job: Job) -> float:
-    """Returns the share of the time in forward's functions that those with a large result take."""
+    """Returns the share of the time in forward's functions that those with a large result take.
+
+    It is the largest of any round, since a round may cover only a part of a step.
+    """
     counts = [one.count for one in job.training.rounds if one.count and one.count.calls_ns]
-    return statistics.median(one.large_ns / one.calls_ns for one in counts) if counts else 0.0
+    return max((one.large_ns / one.calls_ns for one in counts), default=0.0)

@@ -73,7 +73,7 @@ class Core:
         if capacity < 1:
             raise ValueError("capacity must be positive")
         self.state = OFF
-        self.every_step = False  # no short step is spared a look: see `Memo`
+        self.every_step = False  # no reading is spared for a short step's sake
         self.seen = 0  # the bits of every span entered so far
         self.spans: dict[str, Any] = {}
         self.clock: Callable[[], int] | None = None
@@ -326,9 +326,6 @@ class Memo:
     frames; with `by_subject`, that have the same first argument; and with `grad_enabled`, the same
     modes. The rows of its `tensor` argument are then the subject, and the columns join the value.
     One that counts down is used only while the core's `countdown` lasts. Here, each call asks.
-
-    Within a pass over a loader, a call that has always come from one place after the same calls
-    has its outer frames read only now and then, unless the core has `every_step`.
     """
 
     def __init__(
