@@ -2,7 +2,6 @@
 "plain" asks for one case and no stepwatch."""
 
 import contextlib
-import gc
 import json
 import sys
 import time
@@ -144,7 +143,6 @@ FEEDS = {
 
 
 def fit(feed, callbacks, accumulation=None, **options):
-    gc.disable()  # one full collection takes as long as an epoch, and the script would blame data
     keras.utils.set_random_seed(0)
     model = Model([keras.Input((4,)), Slow(), keras.layers.Dense(1)])
     optimizer = keras.optimizers.SGD(gradient_accumulation_steps=accumulation)

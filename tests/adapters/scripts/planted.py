@@ -1,11 +1,14 @@
 """The script's own clock: large costs, planted by sleeping."""
 
 import contextlib
+import gc
 import json
 import threading
 import time
 from collections import Counter, defaultdict
 
+# A full collection takes as long as several steps, and may fall just outside the script's clock.
+gc.disable()
 time_s = Counter()
 _open_phases = defaultdict(list)
 
