@@ -126,8 +126,8 @@ def find_lasting(job: Job, ledger: Ledger) -> Iterator[Finding]:
                 )
             prediction = gain.saving(job, "At the earlier speed", stretch.phase, cost)
             if rise.is_gradual and stretch.phase == phases.OTHER:  # it grew in the first steps too
-                whole = ledger.spent_s(phases.OTHER)
-                prediction = gain.between(job, "Without what grows", cost, whole)
+                most = cost + ledger.left_s(phases.OTHER)
+                prediction = gain.between(job, "Without what grows", cost, most)
             yield Finding(
                 kind="slowdown",
                 phase=stretch.phase,
