@@ -19,13 +19,12 @@ SCRIPT = Path(__file__).with_name("small_jobs.py").resolve()
 MXNET_PYTHON = SCRIPT.parent.parent / ".venv-mxnet" / "bin" / "python"
 
 
-def measure(name, seconds, has_idle_thread):
+def measure(name, seconds):
     """Returns the bare step in milliseconds, and the shares of the other columns."""
     python = MXNET_PYTHON if name == "MXNet" else sys.executable
     bare = [python, SCRIPT, name]
     attached = [python, "-m", "stepwatch", "run", "--out", "run", *bare[1:]]
-    control = [*bare, "--idle-thread"] if has_idle_thread else bare
-    with raced({"bare": bare, "control": control, "attached": attached}, seconds) as sides:
+    with raced({"bare": bare, "control": bare, "attached": attached}, seconds) as sides:
         bare, control, attached = sides.values()
         attached.finish()
         report = sw.load(attached.folder / "run").to_dict()
@@ -39,7 +38,6 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--seconds", type=float, default=6, help="for each of the three")
     parser.add_argument("--launches", type=int, default=1, help="to take the mean of")
-    parser.add_argument("--idle-thread", action="store_true", help="the control has one")
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", TF_CPP_MIN_LOG_LEVEL="3")
     # Else it is up to chance whether a process gives large tensors' pages back at each step.
@@ -48,6 +46,6 @@ if __name__ == "__main__":
     columns = "wall", "CPU", "median", "reported", "wall", "CPU", "median"
     print(f"{'':<22}{'step ms':>8}" + "".join(f"{one:>9}" for one in columns))
     for job in options.jobs or JOBS:
-        rows = [measure(job, options.seconds, options.idle_thread) for _ in range(options.launches)]
+        rows = [measure(job, options.seconds) for _ in range(options.launches)]
         step_ms, *shares = map(statistics.fmean, zip(*rows, strict=True))
         print(f"{job:<22}{step_ms:8.2f}" + "".join(f"{one:+9.1%}" for one in shares), flush=True)

@@ -6,7 +6,6 @@ A function sets one up, and returns a `train` for `take_turns`.
 import logging
 import os
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -202,9 +201,8 @@ def baselines(algorithm, environment, steps, **settings):
     import stable_baselines3
 
     agent = getattr(stable_baselines3, algorithm)("MlpPolicy", environment, seed=0, **settings)
-    agent.set_logger(
-        stable_baselines3.common.logger.Logger(None, [])
-    )  # or each call makes a folder
+    # Or else each call of `learn` makes a folder.
+    agent.set_logger(stable_baselines3.common.logger.Logger(None, []))
 
     def train():
         before = agent._n_updates
@@ -233,6 +231,4 @@ JOBS = {
 }
 
 if __name__ == "__main__":
-    if "--idle-thread" in sys.argv:
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
     take_turns(JOBS[sys.argv[1]]())

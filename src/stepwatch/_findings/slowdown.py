@@ -124,10 +124,11 @@ def find_lasting(job: Job, ledger: Ledger) -> Iterator[Finding]:
                     f" The graph grows: backward, at {line}, runs through {grown.earlier_nodes:,} "
                     f"operators from earlier steps as well as the step's own {grown.nodes:,}."
                 )
-            prediction = gain.saving(job, "At the earlier speed", stretch.phase, cost)
             if rise.is_gradual and stretch.phase == phases.OTHER:  # it grew in the first steps too
                 most = cost + ledger.left_s(phases.OTHER)
                 prediction = gain.between(job, "Without what grows", cost, most)
+            else:
+                prediction = gain.saving(job, "At the earlier speed", stretch.phase, cost)
             yield Finding(
                 kind="slowdown",
                 phase=stretch.phase,
