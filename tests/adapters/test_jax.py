@@ -51,6 +51,21 @@ def test_a_loader_that_hides_behind_the_device_costs_nothing():
     ).items()
 
 
+def test_a_clean_up_that_holds_the_gil_at_exit_is_not_the_devices_work():
+    job = script("""
+        import atexit, ctypes, jax
+        import stepwatch as sw
+        atexit.register(ctypes.PyDLL(None).sleep, 4)
+        step = jax.jit(lambda weights: (weights @ weights).sum())
+        weights = jax.numpy.eye(1024)
+        step(weights).block_until_ready()
+        for _ in sw.steps(range(3)):
+            sw.log(loss=step(weights))
+    """)
+    assert stepwatch("run", "--quiet", job).returncode == 0
+    assert 0 < latest()["loop_s"] < 3
+
+
 def test_a_slow_loader_is_charged_only_while_the_device_is_idle():
     report, own = run_planted("jax_planted.py", 5, "marked")
     spent = report["loop_time_s"]

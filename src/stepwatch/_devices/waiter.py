@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import atexit
 import contextlib
 from _queue import Empty, SimpleQueue
 from collections import deque
@@ -36,6 +37,8 @@ class Waiter:
         self._last_lag = self._short_steps = self._to_skip = 0
         gil.shorten_interval()
         start_thread(self._run)
+        # So before JAX's own clean-up, which holds the GIL and would pass for the device's work.
+        atexit.register(_catch_up)
 
     def watch(self, wait: Wait) -> None:
         """The work that the calling thread has issued so far is done when `wait` returns."""
@@ -68,6 +71,7 @@ class Waiter:
         done.acquire(timeout=_PATIENCE_S)
 
     def stop(self) -> None:
+        atexit.unregister(_catch_up)
         self.catch_up()
         self._jobs.put(None)
         gil.restore_interval()
@@ -132,6 +136,12 @@ def last_done() -> int:
         return 0
     working.catch_up()
     return working.last_done
+
+
+def _catch_up() -> None:
+    """A forked child has the parent's exit handlers, but no waiter."""
+    if working := if_started():
+        working.catch_up()
 
 
 def _close_run(status: str) -> None:
