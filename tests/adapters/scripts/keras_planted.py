@@ -14,12 +14,12 @@ from planted import own, plant
 BACKEND = keras.backend.backend()
 BATCHES, SIZE, SAMPLES, WAIT_S, STEP_S, CLOSE_S = 5, 8, 37, 0.4, 0.2, 0.5
 X, Y = np.ones((SAMPLES, 4), "float32"), np.ones((SAMPLES, 1), "float32")
-slow, in_memory, open_sources = True, False, []
+slow, in_memory, open_sources, scale = True, False, [], 0.5
 
 
 def work(inputs):
     if slow:
-        plant("model", STEP_S + (WAIT_S if in_memory else 0))
+        plant("model", scale * (STEP_S + (WAIT_S if in_memory else 0)))
     return np.asarray(inputs)
 
 
@@ -64,8 +64,14 @@ class Clock(keras.callbacks.Callback):
     """Waits for each step, so that loading and computing can't overlap."""
 
     def on_epoch_begin(self, epoch, logs=None):
+        global scale
+        scale = (0.5, 2)[epoch]  # only the second epoch's shares are compared
         planted.time_s.clear()
         self.began = time.perf_counter()
+
+    def on_train_end(self, logs=None):
+        global scale
+        scale = 0.5
 
     def on_train_batch_end(self, batch, logs=None):
         planted.time_s["steps"] += time.perf_counter() - self.began
@@ -77,7 +83,7 @@ class Clock(keras.callbacks.Callback):
 
 def batch(index):
     if slow:
-        plant("data", WAIT_S)
+        plant("data", scale * WAIT_S)
     return X[index * SIZE :][:SIZE], Y[index * SIZE :][:SIZE]
 
 
@@ -162,7 +168,6 @@ def fit(feed, callbacks, accumulation=None, **options):
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["plain"]:
-        WAIT_S, STEP_S = 2 * WAIT_S, 2 * STEP_S  # the launcher shares the cores too
         planted.tell(weights=fit(tf_data, []).get_weights()[0].tolist())
         sys.exit()
 
