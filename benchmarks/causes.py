@@ -10,6 +10,7 @@ import ast
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -31,7 +32,8 @@ PEER_VERDICTS = {
 }
 NO_VERDICT = *NO_ANSWER, "INSUFFICIENT STEP-TIME DATA", "NO CLEAR PERFORMANCE BOTTLENECK"
 SCORES = "named", "phase only", "nothing", "wrong", "failed"
-ROW = "{:<19}{:<14}{:<33}{:<12}{:>8}  {:<15}{}"
+ROW = "{:<19}{:<14}{:<33}{:<12}{:>8}  {:<22}{}"
+PAIRS = 3  # the first run is judged, against the median gain of so many pairs
 
 
 class JobFailed(Exception):
@@ -78,21 +80,28 @@ def judge_finding(finding, cause, script):
     return judge(verdict_of(finding), cause["stepwatch"], bool(re.search(pattern, text, re.I)))
 
 
-def predicted_range(finding):
+def predicted_range(finding, real):
     if not (prediction := finding.get("prediction")):
         return ""
-    shortest, longest = (max(seconds, 1e-9) for seconds in prediction["predicted_range_s"])
-    return f"{prediction['loop_s'] / longest:.3g} to {prediction['loop_s'] / shortest:.3g}"
+    most, least = (prediction["loop_s"] / max(end, 1e-9) for end in prediction["predicted_range_s"])
+    return f"{least:.3g} to {most:.3g}{'' if least <= real <= most else ' MISSED'}"
 
 
 def try_stepwatch(cause, script, folder):
     """Returns the verdict, the score and the rest of the row."""
-    faulty_s, findings = record(script, folder / "faulty")
-    fixed_s, twins = record(script, folder / "fixed", "--fixed")
+    gains, runs = [], []
+    for _ in range(PAIRS):
+        faulty_s, findings = record(script, folder / f"faulty-{len(runs)}")
+        fixed_s, twins = record(script, folder / f"fixed-{len(runs)}", "--fixed")
+        gains.append(faulty_s / fixed_s)
+        runs.append((findings, twins))
+        if not (findings and findings[0]["prediction"]):
+            break
+    (findings, twins), real = runs[0], statistics.median(gains)
     first = findings[0] if findings else {}
     remains = any(judge_finding(one, cause, script) == "named" for one in twins)
     twin = "STILL NAMED" if remains else f"clear: {verdict_of(twins[0]) if twins else None}"
-    figures = f"{faulty_s / fixed_s:.2f}", predicted_range(first), twin
+    figures = f"{real:.2f}", predicted_range(first, real), twin
     return verdict_of(first), judge_finding(first, cause, script), figures
 
 

@@ -6,6 +6,7 @@ from support import stepwatch
 
 import stepwatch as sw
 from stepwatch._analysis.whatif import queue
+from stepwatch._recorder import usage
 
 
 class Loader:
@@ -52,15 +53,17 @@ def test_without_workers_it_is_arithmetic(report, clock, faster, seconds):
 
 def test_the_range_allows_for_the_caches_that_a_busy_loader_evicts(clock, monkeypatch):
     monkeypatch.setattr("time.thread_time_ns", clock)
+    monkeypatch.setattr(usage, "_cpu_ms", lambda: clock() // 10**6)
     with sw.record(quiet=True) as run:
         for _ in sw.steps(clock.loader(100, wait=0.01)):
             clock.spend("forward", 0.001)
+            usage.record()
 
     def predicted(**faster):
         found = run.report().whatif(faster=faster).to_dict()
         return [found["predicted_loop_s"], *found["predicted_range_s"]]
 
-    assert predicted(data=10) == approx([0.2, 0.2 * 0.97 - 0.9 * 0.04, 0.2 * 1.03])
+    assert predicted(data=10) == approx([0.2, 0.2 * 0.97 * 0.6, 0.2 * 1.03])
     assert predicted(forward=2) == approx([1.05, 1.05 * 0.97, 1.05 * 1.03])
 
 

@@ -272,7 +272,8 @@ def test_a_new_iterator_for_each_batch(attached, is_faulty):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_slow_loaders_library_function_and_its_cure(timed, workers):
+def test_a_slow_loaders_library_function_and_its_cure(timed, workers, monkeypatch):
+    monkeypatch.setattr(usage, "cores", lambda: 2.0)
     Image.effect_noise((700, 700), 60).save(encoded := io.BytesIO(), "PNG")
 
     def decode(_):
@@ -285,7 +286,11 @@ def test_a_slow_loaders_library_function_and_its_cure(timed, workers):
         for batch in DataLoader(range(30), collate_fn=decode, num_workers=workers):
             model(batch).sum().backward()
 
-    assert "its time decoding (PIL." in finding(timed(job), "input-bound")["message"]
+    found = finding(timed(job), "input-bound")
+    assert "its time decoding (PIL." in found["message"]
+    if not workers:  # two of them would halve the wait at best
+        assert found["advice"].startswith("Cache the decoded samples")
+        assert found["prediction"]["change"] == "Without that work"
 
 
 def test_a_slow_start_up_is_split_by_line(attached, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from pytest import approx
 from support import kinds
 
 import stepwatch as sw
+from stepwatch._recorder import usage
 from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
 
@@ -91,6 +92,19 @@ def test_recompiles_are_told_from_the_first_compile(findings, clock):
     assert "recompiled in 4 steps between 11 and 41" in found["message"]
     # Without them the loop takes 55 s. Up to a tenth of a compile may be work that stays.
     assert found["prediction"]["predicted_range_s"] == approx([55, 57])
+
+
+@pytest.mark.parametrize(("busy", "most"), [(0, "2.0"), (0.5, "2.5"), (1, "3.3")])
+def test_a_busy_cpu_may_gain_more_than_the_time_that_is_saved(
+    findings, clock, monkeypatch, busy, most
+):
+    def save(step):
+        clock.spend("checkpoint", 1)
+        usage.record()
+
+    monkeypatch.setattr(usage, "_cpu_ms", lambda: int(busy * clock()) // 10**6)
+    gain = findings(50, also=save)[0]["prediction"]["message"]
+    assert gain == f"Saving half as often or less: 1.3 to {most} times faster."
 
 
 def test_collections_are_a_cause_of_their_own(findings, clock):

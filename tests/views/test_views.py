@@ -45,7 +45,7 @@ def test_the_report(run):
         "stepwatch baseline: finished, wall 8.70 s, loop 4.70 s",
         "Input-bound (severe): data wait takes 34% of the loop (1.60 s), 20.0 ms a step.",
         "  Prefetch batches in worker processes, or make each sample cheaper to load.",
-        "  With no wait: at most 1.5 times faster, 1.60 s saved.",
+        "  With no wait: at most 1.5 times faster.",
         "Validation-heavy (moderate): validation takes 6% of the loop (300 ms).",
         "",
         "phase                        total       own  of loop",

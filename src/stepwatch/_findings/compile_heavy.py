@@ -60,9 +60,12 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
             lines.culprit(job.samples_of(phases.COMPILE, again > 0))
         )
         when = f"{len(steps):,} steps between {steps[0]:,} and {steps[-1]:,}"
-        message += f" It recompiled {''.join(one.name + ' ' for one in compiled[:1])}in "
+        message += f" It recompiled {''.join(f'`{one.name}` ' for one in compiled[:1])}in "
         message += (when if len(steps) > 1 else f"step {steps[0]:,}") + at(place)
-        advice = "Keep shapes fixed by padding, and pass changing numbers as tensors."
+        advice = (
+            "Compile the whole step once, keep its shapes fixed, and pass changing numbers as "
+            "tensors."
+        )
         if cause and cause.change in _CAUSES:
             reason, advice = (text.format(cause.argument) for text in _CAUSES[cause.change])
             message += f", because {reason}"
@@ -83,9 +86,8 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
 def _without_recompiles(job: Job, again: Floats) -> gain.Gain:
     """Returns the gain if the steps that recompiled were as fast as those that didn't."""
     table, label, least = job.training.table, "Without the recompiles", float(again.sum())
-    if not (calm := job.training.is_steady & (table.seconds_of(phases.COMPILE) == 0)).any():
-        return gain.between(job, label, least, least + float(table.training_s[again > 0].sum()))
-    slower = np.maximum(table.training_s[again > 0] - np.median(table.training_s[calm]), 0.0)
+    calm = table.training_s[job.training.is_steady & (table.seconds_of(phases.COMPILE) == 0)]
+    slower = np.maximum(table.training_s[again > 0] - (np.median(calm) if len(calm) else 0.0), 0.0)
     # The second step's compile may be one of them, or the one that any job has.
     after_the_first = max(least, float(table.seconds_of(phases.COMPILE)[1:].sum()))
     return gain.between(job, label, 0.9 * least, after_the_first + float(slower.sum()))

@@ -10,6 +10,8 @@ from stepwatch._findings.thresholds import NEGLIGIBLE_GAIN
 from stepwatch._runfile import phases
 from stepwatch._units import duration
 
+_WIDE = 1.5  # a range whose ends differ by more is not given as one figure
+
 
 @dataclass(frozen=True)
 class Gain(Prediction):
@@ -24,16 +26,33 @@ def in_words(predicted: Prediction) -> str:
     if speedup < 1:
         about = "at least" if predicted.bound else "about"
         return f"{about} {_times(1 / speedup)} slower, {duration(-saved)} lost"
-    about = "at most" if predicted.bound else "about"
-    return f"{about} {_times(speedup)} faster, {duration(saved)} saved"
+    if predicted.bound:
+        return f"at most {_times(_gains(predicted)[1])} faster"
+    return f"about {_times(speedup)} faster, {duration(saved)} saved"
+
+
+def _gains(predicted: Prediction) -> list[float]:
+    """Returns the least speed-up in the range, and the most."""
+    return [predicted.loop_s / max(end, 1e-9) for end in reversed(predicted.predicted_range_s)]
 
 
 def _times(factor: float) -> str:
     return f"{factor:.{2 if factor < 1.15 else 1 if factor < 10 else 0}f} times"
 
 
+def _range_in_words(predicted: Prediction) -> str:
+    least, most = _gains(predicted)
+    lower = f"{_times(least).removesuffix(' times')} to" if least > 1 else "up to"
+    return f"{lower} {_times(most)} faster"
+
+
 def labelled(label: str, prediction: Prediction) -> Gain:
-    return Gain(**vars(prediction), change=label, message=f"{label}: {in_words(prediction)}.")
+    shortest, longest = prediction.predicted_range_s
+    is_wide = prediction.speedup >= NEGLIGIBLE_GAIN and longest > _WIDE * shortest
+    words = (
+        _range_in_words(prediction) if is_wide and not prediction.bound else in_words(prediction)
+    )
+    return Gain(**vars(prediction), change=label, message=f"{label}: {words}.")
 
 
 def replayed(job: Job, label: str, change: Change) -> Gain:
@@ -44,8 +63,8 @@ def replayed(job: Job, label: str, change: Change) -> Gain:
 def at_most(job: Job, label: str, saved_s: float, why: str) -> Gain:
     """Returns a gain of up to `saved_s`. `why` says what keeps it from being a prediction."""
     loop_s = job.loop_s or saved_s
-    least = max(0.0, loop_s - saved_s)
-    return labelled(label, Prediction.of(loop_s, least, least, loop_s, why))
+    left, least = (max(0.0, loop_s - one) for one in (saved_s, _with_knock_on(job, saved_s)))
+    return labelled(label, Prediction.of(loop_s, left, least, loop_s, why))
 
 
 UNKNOWN = "The gain can't be predicted."
@@ -53,16 +72,18 @@ UNKNOWN = "The gain can't be predicted."
 
 def between(job: Job, label: str, least_s: float, most_s: float) -> Gain:
     """Returns the gain of a change that saves somewhere between two numbers of seconds."""
-    return of_seconds(job.loop_s or most_s, label, least_s, most_s)
+    return of_seconds(job.loop_s or most_s, label, least_s, _with_knock_on(job, most_s))
+
+
+def _with_knock_on(job: Job, saved_s: float) -> float:
+    return saved_s + (job.replay.knock_on_s(job.loop_s - saved_s) if job.loop_s else 0.0)
 
 
 def of_seconds(loop_s: float, label: str, least_s: float, most_s: float) -> Gain:
     """As `between`, for any stretch of `loop_s` seconds."""
     shortest, longest = (max(loop_s - saved, loop_s / 100) for saved in (most_s, least_s))
     found = Prediction.of(loop_s, (shortest * longest) ** 0.5, shortest, longest)
-    low, high = (_times(loop_s / seconds) for seconds in (longest, shortest))
-    words = f"{low.removesuffix(' times')} to {high} faster" if least_s else f"up to {high} faster"
-    return Gain(**vars(found), change=label, message=f"{label}: {words}.")
+    return Gain(**vars(found), change=label, message=f"{label}: {_range_in_words(found)}.")
 
 
 def factor_for(job: Job, phase: str, seconds: float) -> float:

@@ -14,6 +14,7 @@ from stepwatch._analysis.whatif.replay import Replay
 from stepwatch._findings import gain, loader_work, thresholds
 from stepwatch._findings.finding import Finding, where
 from stepwatch._findings.ledger import Ledger
+from stepwatch._findings.loader_work import LoaderWork
 from stepwatch._runfile import phases
 from stepwatch._units import duration, percent, three_digits
 
@@ -44,7 +45,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     if work:
         what = f"{work.activity} ({work.function})" if work.activity else f"in {work.function}"
         evidence += f" The loader spends {work.share.in_words()} of its time {what}."
-    advice, prediction = _fix(job, limit, cost, work.remedy if work else None)
+    advice, prediction = _fix(job, limit, cost, work)
     subject = "data wait"
     if is_a_rest:
         subject, waited = "the rest of the data wait", float(left.sum())
@@ -86,9 +87,11 @@ def _limit(job: Job, ledger: Ledger) -> tuple[str | None, str]:
     )
 
 
-def _fix(job: Job, limit: str | None, cost: float, remedy: str | None) -> tuple[str, gain.Gain]:
+def _fix(
+    job: Job, limit: str | None, cost: float, work: LoaderWork | None
+) -> tuple[str, gain.Gain]:
     """Returns the advice and its gain."""
-    replay = job.replay
+    replay, remedy = job.replay, work.remedy if work else None
     cheaper = (
         "cache the data on a local disk"
         if limit == "storage"
@@ -99,11 +102,16 @@ def _fix(job: Job, limit: str | None, cost: float, remedy: str | None) -> tuple[
         # Each tensor is sent on its own and all else is pickled: larger batches don't help those.
         cheaper = "collate each batch into a few tensors"
     if (better := _better_workers(replay)) is not None:
+        changed = gain.replayed(job, f"With num_workers={better}", Change(workers=better))
+        if work and cheaper == remedy and not replay.workers:
+            cured = gain.between(job, "Without that work", work.share.least * cost / 2, cost)
+            if cured.speedup > changed.speedup:
+                return f"{cheaper[0].upper()}{cheaper[1:]}, or else add workers.", cured
         advice = f"The loader has num_workers={replay.workers}: add workers, or {cheaper}."
         if better < (replay.workers or 0):
             advice = f"The loader has num_workers={replay.workers}: they cost more than they save."
             advice += f" Use fewer, or {cheaper}." * (limit == "hand-over")
-        return advice, gain.replayed(job, f"With num_workers={better}", Change(workers=better))
+        return advice, changed
     if replay.workers is None:
         advice = f"Prefetch batches in worker processes, or {cheaper}."
     elif replay.making is None:

@@ -23,7 +23,7 @@ _GIL_HAND_OVER_S = 0.02  # the worker's sending thread waits out several switch 
 
 _MOST_PASSES, _MOST_STEPS = 8, 1600  # that are replayed; the rest is taken to be alike
 _MOST_MISFIT = 0.25
-_MOST_COLD_S, _MOST_COLD_SHARE = 0.0005, 0.4  # of a step, as measured on the demo's job
+_KNOCK_ON_OF_REST, _KNOCK_ON_OF_SAVED = 0.4, 0.5  # at most, as seen in benchmarks/causes.py
 
 
 class Replay:
@@ -96,6 +96,8 @@ class Replay:
         """A rerun may meet a quiet machine or a busier one, so its load widens the range."""
         found = self._predict(change)
         low, high = found.predicted_range_s
+        if not change.faster.keys() & {*phases.MODEL_WORK}:
+            low -= self.knock_on_s(low)
         widened = [low * (1 - self._busy), high / (1 - self._busy)]
         return dataclasses.replace(found, predicted_range_s=widened)
 
@@ -114,15 +116,16 @@ class Replay:
         )
         margin = NOISE + self._misfit / 2
         low, high = min(seconds, *others) * (1 - margin), max(seconds, *others) * (1 + margin)
-        return Prediction.of(loop_s, seconds, low - self._cold_s(change, self.making), high)
+        return Prediction.of(loop_s, seconds, low, high)
 
-    def _cold_s(self, change: Change, making: BatchCosts) -> float:
-        """What else a change may save: a busy loader in the loop evicts the model's caches."""
-        if self.workers or (making.cpu_share or 0.0) < loader_model.BUSY:
-            return 0.0
-        relief = 1.0 if change.workers else max(0.0, 1 - 1 / self._data_factor(change))
-        each = np.minimum(_MOST_COLD_SHARE * self._rest_after(change), making.seconds / 2)
-        return relief * float(np.minimum(each, _MOST_COLD_S).sum())
+    def knock_on_s(self, left_s: float) -> float:
+        """Returns the most that the rest of the loop may gain, once a change leaves `left_s`.
+
+        On a CPU, other work between the model's calls evicts its caches and frees its pages.
+        """
+        cpu_ms = None if self._training.process.device_name else self._training.rate(Counter.CPU_MS)
+        most = min(_KNOCK_ON_OF_REST * left_s, _KNOCK_ON_OF_SAVED * (self._loop_s - left_s))
+        return max(0.0, most) * min(1.0, (cpu_ms or 0.0) / 1e3)
 
     def _why_a_bound(self, change: Change) -> str | None:
         moves_workers = change.workers not in (None, self.workers) or change.persistent

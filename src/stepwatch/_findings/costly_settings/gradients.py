@@ -100,7 +100,7 @@ def find_dense_embedding(job: Job, ledger: Ledger) -> Iterator[Finding]:
             f"touch them all, which takes {ledger.of_loop(cost)}",
             where=settings.lines.get("embedding"),
             edit="Pass sparse=True, and train its weight with SGD, Adagrad or SparseAdam.",
-            prediction=gain.between(job, "With a sparse gradient", 0.7 * cost, 0.99 * cost),
+            prediction=gain.between(job, "With a sparse gradient", 0.7 * cost, cost),
         )
 
 
