@@ -43,12 +43,12 @@ class _TrainerSteps:
 
     def __init__(self) -> None:
         self._waiting: list[tuple[int, int | None]] = []
-
-    def time_fetch(self, owner: Any, /, *_: Any, **__: Any) -> Advised:
-        trainer.step_starts()
-        fetched = yield from within(spans.DATA)
         # In trl, each step fetches the prompts of a whole generation, and learns from its part.
-        parts = attribute(attribute(owner, "args"), "steps_per_generation") or 1
+        self._parts = 1
+
+    def time_fetch(self, /, *_: Any, **__: Any) -> Advised:
+        trainer.step_starts()
+        fetched, parts = (yield from within(spans.DATA)), self._parts
         self._waiting = [(batch_size(one) // parts, trainer.tokens_in(one)) for one in fetched[0]]
         self._next_batch()
 
@@ -58,14 +58,17 @@ class _TrainerSteps:
 
     def on_event(
         self, handler: Any, event: str, args: Any, state: Any, *_: Any, **kwargs: Any
-    ) -> Advised:
+    ) -> Advised | None:
         if event in _RARE_EVENTS:
+            self._parts = attribute(args, "steps_per_generation") or 1
             _on_rare_event(handler, event, args, state, kwargs.get("logs"))
-        elif event == "on_substep_end":
-            control = yield
-            if not (control.should_epoch_stop or control.should_training_stop):
-                trainer.step_starts()
-                self._next_batch()
+        return self._after_substep() if event == "on_substep_end" else None
+
+    def _after_substep(self) -> Advised:
+        control = yield
+        if not (control.should_epoch_stop or control.should_training_stop):
+            trainer.step_starts()
+            self._next_batch()
 
 
 class _OlderTrainerSteps:

@@ -38,7 +38,8 @@ def step_has_batch(size: int, tokens: int | None = None) -> None:
 
 def tokens_in(batch: Any) -> int | None:
     """Returns how many a tokenizer's batch holds, with its padding."""
-    shape = shape_of((dict_of(batch) or {}).get("input_ids"))
+    tokens = (dict_of(batch) or {}).get("input_ids")
+    shape = None if tokens is None else shape_of(tokens)
     return None if shape is None else math.prod(shape)
 
 

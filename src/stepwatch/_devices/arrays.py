@@ -8,11 +8,9 @@ from stepwatch._hints import Any
 
 
 def is_asynchronous(value: Any) -> bool:
-    return (
-        hasattr(value, "block_until_ready")  # JAX
-        or hasattr(value, "wait_to_read")  # MXNet
-        or "GPU" in getattr(value, "backing_device", "")  # TensorFlow
-    )
+    if hasattr(type(value), "backing_device"):  # TensorFlow, whose missing attributes are slow
+        return "GPU" in value.backing_device
+    return hasattr(value, "block_until_ready") or hasattr(value, "wait_to_read")  # JAX, MXNet
 
 
 def pending(array: Any) -> Wait | None:

@@ -119,7 +119,7 @@ def look_up(owner: Any, name: str) -> Any:
         return constant
     found, _ = member(kind, name)
     if name in _TENSOR_FACTS and is_tensor(owner):
-        return _of_tensor(owner, name)
+        return _tensor_reader(name)(owner)
     if is_of_an_array(owner, name):
         return found.__get__(owner, kind) if hasattr(type(found), "__get__") else found
     if type(found) is property:
@@ -145,12 +145,19 @@ def _in_slot(slot: Any, owner: object) -> Any:
         return MISSING
 
 
-def _of_tensor(tensor: Any, name: str) -> Any:
+@functools.cache
+def _tensor_reader(name: str) -> Callable[[Any], Any]:
     torch = sys.modules["torch"]
-    if torch._C._get_tracing_state():  # a size would become a node of the traced graph
-        raise Unreadable
-    with torch._C.DisableTorchFunction():  # a subclass or a mode would be shown the question
-        return getattr(torch.Tensor, name).__get__(tensor)
+    is_traced, unobserved = torch._C._get_tracing_state, torch._C.DisableTorchFunction
+    get = getattr(torch.Tensor, name).__get__
+
+    def read(tensor: Any) -> Any:
+        if is_traced():  # a size would become a node of the traced graph
+            raise Unreadable
+        with unobserved():  # a subclass or a mode would be shown the question
+            return get(tensor)
+
+    return read
 
 
 def shape_of(subject: Any) -> tuple[Any, ...] | None:
@@ -167,7 +174,7 @@ def _shape_reader(kind: type) -> Callable[[Any], tuple[Any, ...] | None]:
     """Returns the quickest way to the shapes of a class, since every batch is measured."""
     torch, package = sys.modules.get("torch"), package_of(member(kind, "shape")[1])
     if torch and type.__subclasscheck__(torch.Tensor, kind):
-        return lambda tensor: _of_tensor(tensor, "shape")
+        return _tensor_reader("shape")
     if package == "tensorflow" and member(kind, "_shape_tuple")[0] is not MISSING:
         return operator.methodcaller("_shape_tuple")  # its `shape` is made and read in Python
     if package in _ARRAY_PACKAGES:

@@ -126,8 +126,11 @@ def step_seen(frame: FrameType) -> bool:
     counted = run_state.part(LoopSteps)
     if counted.is_marked or not counted.is_mine():
         return False
-    counted.count(frame)
-    counted.grant()
+    if core.countdown > 0:
+        core.countdown -= 1
+    else:
+        counted.count(frame)
+        counted.grant()
     return True
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import os
 from types import CodeType, FrameType
@@ -94,8 +95,13 @@ def _is_expression(frame: FrameType) -> bool:
 
 def _is_in_loop(frame: FrameType) -> bool:
     """Whether a backward jump spans the frame's instruction."""
-    jumps = (one for one in dis.get_instructions(frame.f_code) if one.opcode in _JUMPS)
-    return any(one.argval <= frame.f_lasti <= one.offset for one in jumps)
+    return any(first <= frame.f_lasti <= last for first, last in _jumps_in(frame.f_code))
+
+
+@functools.lru_cache(_MOST_FRAMES)
+def _jumps_in(code: CodeType) -> list[tuple[int, int]]:
+    """Returns each jump's target and offset. A trainer's function takes milliseconds to decode."""
+    return [(one.argval, one.offset) for one in dis.get_instructions(code) if one.opcode in _JUMPS]
 
 
 def _variables(frame: FrameType) -> Variables:
