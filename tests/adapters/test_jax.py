@@ -71,7 +71,7 @@ def test_a_slow_loader_is_charged_only_while_the_device_is_idle():
     spent = report["loop_time_s"]
     assert report["findings"][0]["kind"] == "input-bound"
     assert spent["data"] < own["time_s"]["data"]
-    assert 0.4 < spent["compute"] / (24 * own["alone_s"]) < 2.5
+    assert spent["compute"] == pytest.approx(own["device_s"], rel=0.4)
 
 
 def test_a_loop_with_no_marks_has_its_phases():

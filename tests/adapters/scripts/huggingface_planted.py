@@ -53,7 +53,8 @@ def with_accelerate():
     from accelerate import Accelerator
 
     accelerator = Accelerator(gradient_accumulation_steps=4)
-    loaders = [torch.utils.data.DataLoader(samples, 4) for samples in (train, held_out)]
+    # Its first calls fall into the loop, which must be long beside them.
+    loaders = [torch.utils.data.DataLoader(one, 4) for one in (Samples(38, scale=4), held_out)]
     network, optimizer, *loaders = accelerator.prepare(
         model, torch.optim.SGD(model.parameters()), *loaders
     )

@@ -6,6 +6,7 @@ Arguments: the loader's delay, in steps' durations; and "marked", for `steps` an
 import functools
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +38,13 @@ def batches(delay):
         yield batch
 
 
+def time_the_device(issued, loss):
+    global device_s, last_done
+    loss.block_until_ready()
+    began, last_done = max(issued, last_done), time.perf_counter()
+    device_s += last_done - began
+
+
 weights, batch = jnp.eye(WIDTH), jnp.asarray(np.ones((WIDTH, WIDTH), "float32"))
 state = weights, optimizer.init(weights)
 state, _ = jax.block_until_ready(train_step(state, batch[:3]))
@@ -47,12 +55,17 @@ for _ in range(6):
     times.append(time.perf_counter() - start)
 alone_s = float(np.median(times[1:]))
 
+watcher, device_s, last_done = ThreadPoolExecutor(1), 0.0, 0.0
 start = time.perf_counter()
 loader, is_marked = batches(float(sys.argv[1]) * alone_s), "marked" in sys.argv
 for inputs in sw.steps(loader) if is_marked else loader:
+    issued = time.perf_counter()
     state, loss = train_step(state, inputs)
+    watcher.submit(time_the_device, issued, loss)
     if is_marked:
         with own("log"):
             sw.log(loss=loss)
 jax.block_until_ready(loss)
-tell(loop_s=time.perf_counter() - start, alone_s=alone_s)
+loop_s = time.perf_counter() - start
+watcher.shutdown()
+tell(loop_s=loop_s, device_s=device_s)

@@ -7,14 +7,14 @@ from planted import own, plant
 
 
 class Samples(torch.utils.data.Dataset):
-    def __init__(self, count, phase="data"):
-        self.count, self.phase = count, phase
+    def __init__(self, count, phase="data", scale=1):
+        self.count, self.phase, self.scale = count, phase, scale
 
     def __len__(self):
         return self.count
 
     def __getitem__(self, index):
-        plant(self.phase, 0.025)
+        plant(self.phase, self.scale * 0.025)
         return {"input_ids": torch.full((5,), index / 50), "labels": torch.ones(1)}
 
 

@@ -25,9 +25,9 @@ class Noisy(Dataset):
 
 class Slow(nn.Module):
     def forward(self, inputs):
-        time.sleep(0.01)
+        time.sleep(0.04)
         if inputs.requires_grad:
-            inputs.register_hook(lambda _: time.sleep(0.02))
+            inputs.register_hook(lambda _: time.sleep(0.08))
         return inputs
 
     def __getstate__(self):
