@@ -38,6 +38,10 @@ elif COSTS["kind"] == "fsdp":
     fully_shard(model, mesh=init_device_mesh(DEVICE, (2,)))
 optimizer = optimizer_of(model.parameters(), ms=10)
 simdevice.collectives_take(COSTS.get("exchange", 10))
+# The optimizer's imports may leave one rank seconds behind. A barrier would count as `sync`.
+store = distributed.distributed_c10d._get_default_store()
+store.set(f"ready {RANK}", "")
+store.wait(["ready 0", "ready 1"])
 for step, batch in enumerate(DataLoader(range(240), 4, collate_fn=load)):
     updates = (step + 1) % COSTS.get("accumulate", 1) == 0
     skips = COSTS.get("no_sync") and not updates
