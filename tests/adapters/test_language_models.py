@@ -18,7 +18,7 @@ def test_a_rollout_has_its_generation_each_reward_and_the_reference(job):
     paths = [row["path"] for row in report["phases"]]
     assert ["rollout", "reward", "judge"] in paths
     assert ["rollout", "reference"] in paths
-    assert (verdict(report), report["train"]["samples"]) == ("rollout-bound", 4 * 2 * 4)
+    assert (verdict(report), report["train"]["samples"]) == ("rollout-bound", 6 * 2 * 4)
 
 
 @pytest.mark.parametrize("job", ["dpo", "by_hand", "distillation"])

@@ -16,7 +16,8 @@ import transformers
 
 SPENT = collections.Counter()
 PROMPTS = [f"w{number % 50} w1 w2 w3" for number in range(64)]
-OPTIONS = {"use_cpu": True, "bf16": False, "max_steps": 4, "save_strategy": "no", "report_to": []}
+# Warm-up may take half of the steps, and a verdict needs five more.
+OPTIONS = {"use_cpu": True, "bf16": False, "max_steps": 6, "save_strategy": "no", "report_to": []}
 
 
 @contextlib.contextmanager
