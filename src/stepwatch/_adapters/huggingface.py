@@ -43,12 +43,12 @@ class _TrainerSteps:
 
     def __init__(self) -> None:
         self._waiting: list[tuple[int, int | None]] = []
-        # In trl, each step fetches the prompts of a whole generation, and learns from its part.
-        self._parts = 1
 
-    def time_fetch(self, /, *_: Any, **__: Any) -> Advised:
+    def time_fetch(self, owner: Any, /, *_: Any, **__: Any) -> Advised:
         trainer.step_starts()
-        fetched, parts = (yield from within(spans.DATA)), self._parts
+        fetched = yield from within(spans.DATA)
+        # In trl, each step fetches the prompts of a whole generation, and learns from its part.
+        parts = attribute(attribute(owner, "args"), "steps_per_generation") or 1
         self._waiting = [(batch_size(one) // parts, trainer.tokens_in(one)) for one in fetched[0]]
         self._next_batch()
 
@@ -60,7 +60,6 @@ class _TrainerSteps:
         self, handler: Any, event: str, args: Any, state: Any, *_: Any, **kwargs: Any
     ) -> Advised | None:
         if event in _RARE_EVENTS:
-            self._parts = attribute(args, "steps_per_generation") or 1
             _on_rare_event(handler, event, args, state, kwargs.get("logs"))
         return self._after_substep() if event == "on_substep_end" else None
 

@@ -37,8 +37,8 @@ class Waiter:
         self._last_lag = self._short_steps = self._to_skip = 0
         gil.shorten_interval()
         start_thread(self._run)
-        # So before JAX's own clean-up, which holds the GIL and would pass for the device's work.
-        atexit.register(_catch_up)
+        # It catches up before JAX's clean-up, which holds the GIL and would pass for device work.
+        atexit.register(last_done)
 
     def watch(self, wait: Wait) -> None:
         """The work that the calling thread has issued so far is done when `wait` returns."""
@@ -71,7 +71,7 @@ class Waiter:
         done.acquire(timeout=_PATIENCE_S)
 
     def stop(self) -> None:
-        atexit.unregister(_catch_up)
+        atexit.unregister(last_done)
         self.catch_up()
         self._jobs.put(None)
         gil.restore_interval()
@@ -136,12 +136,6 @@ def last_done() -> int:
         return 0
     working.catch_up()
     return working.last_done
-
-
-def _catch_up() -> None:
-    """A forked child has the parent's exit handlers, but no waiter."""
-    if working := if_started():
-        working.catch_up()
 
 
 def _close_run(status: str) -> None:

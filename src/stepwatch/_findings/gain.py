@@ -48,10 +48,9 @@ def _range_in_words(predicted: Prediction) -> str:
 
 def labelled(label: str, prediction: Prediction) -> Gain:
     shortest, longest = prediction.predicted_range_s
-    is_wide = prediction.speedup >= NEGLIGIBLE_GAIN and longest > _WIDE * shortest
-    words = (
-        _range_in_words(prediction) if is_wide and not prediction.bound else in_words(prediction)
-    )
+    is_wide = longest > _WIDE * shortest and not prediction.bound
+    is_a_gain = prediction.speedup >= NEGLIGIBLE_GAIN
+    words = _range_in_words(prediction) if is_wide and is_a_gain else in_words(prediction)
     return Gain(**vars(prediction), change=label, message=f"{label}: {words}.")
 
 

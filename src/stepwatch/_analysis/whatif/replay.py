@@ -47,6 +47,7 @@ class Replay:
         self._firsts = np.flatnonzero(np.append(True, steps.opens_pass[1:]))
         self._worker_starts = WorkerStarts(training, self._wait_s - self._in_steps_s)
         self.making = self._making(workers)
+        self._cpu_rate = training.rate(Counter.CPU_MS)
         self._trainer_cores, self._undelayed = self._use_of_cores()
         self._as_recorded = self._seconds(Change(), self.making) if self.making else self._loop_s
         self._misfit = abs(self._as_recorded / max(self._loop_s, 1e-9) - 1)
@@ -66,10 +67,9 @@ class Replay:
     def _use_of_cores(self) -> tuple[float, float]:
         """Of the trainer outside its waits: its cores, and the share not spent waiting for one."""
         rest_s = max(float(self._rest.sum()), 1e-9)
-        cpu_rate = self._training.rate(Counter.CPU_MS)
-        if self.making is None or cpu_rate is None:
+        if self.making is None or self._cpu_rate is None:
             return min(1.0, self.cores), 1.0
-        cpu_s, undelayed = cpu_rate / 1e3 * self._loop_s, 1.0
+        cpu_s, undelayed = self._cpu_rate / 1e3 * self._loop_s, 1.0
         if self.workers:
             handing_s = len(self._rest) * self.hand_over_s
             cpu_s -= min(cpu_s, handing_s / 2)
@@ -123,7 +123,7 @@ class Replay:
 
         On a CPU, other work between the model's calls evicts its caches and frees its pages.
         """
-        cpu_ms = None if self._training.process.device_name else self._training.rate(Counter.CPU_MS)
+        cpu_ms = None if self._training.process.device_name else self._cpu_rate
         most = min(_KNOCK_ON_OF_REST * left_s, _KNOCK_ON_OF_SAVED * (self._loop_s - left_s))
         return max(0.0, most) * min(1.0, (cpu_ms or 0.0) / 1e3)
 
