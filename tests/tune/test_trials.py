@@ -1,6 +1,7 @@
 """Real trials: what they leave behind, and the whole command."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from support import STEPWATCH, latest, line_of, script, stepwatch, wait_for
 from stepwatch._analysis.figures import changes_of
 from stepwatch._runfile.notes import Settings
 from stepwatch._trial import protection
+from stepwatch._trial.background import BackgroundProcess
 from stepwatch._tune.effects import Effect, Repeatable, effect_of
 from stepwatch._tune.trials import TrialError, Trials
 
@@ -81,9 +83,10 @@ def have_ended(log):
         ("os.kill(os.getpid(), 9)", "was killed, as when memory runs out"),
     ],
 )
-def test_a_crash_is_named_and_leaves_no_process(trial, end, cause):
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_crash_is_named_and_leaves_no_process(trial, end, cause, apart):
     with pytest.raises(TrialError, match=cause) as failure:
-        trial(LEAVES_A_CHILD.format(apart=False, end=end))
+        trial(LEAVES_A_CHILD.format(apart=apart, end=end))
     wait_for(lambda: pids_in(failure.value.log) and have_ended(failure.value.log))
 
 
@@ -101,6 +104,18 @@ def test_an_interrupt_gives_a_result_and_leaves_no_process(number):
         found = json.load(tune.stdout)
     assert (tune.returncode, found["interrupted"], found["changed_files"]) == (130, True, [])
     wait_for(lambda: have_ended(log))
+
+
+@pytest.mark.parametrize("apart", ["True", "True, env={}"])
+def test_an_interrupt_while_the_launcher_gets_ready_leaves_no_process(apart):
+    def get_ready():
+        wait_for(lambda: pids_in("log"))
+        raise KeyboardInterrupt
+
+    job = script(LEAVES_A_CHILD.format(apart=apart, end="time.sleep(600)"))
+    with open("log", "w") as log, pytest.raises(KeyboardInterrupt):
+        BackgroundProcess(300, {}, ".")([sys.executable, job], os.environ, get_ready, log)
+    wait_for(lambda: have_ended("log"))
 
 
 def test_a_fix_is_found_confirmed_and_handed_back():

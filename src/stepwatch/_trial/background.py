@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
@@ -18,7 +19,8 @@ import psutil
 from stepwatch._launch.child import StartError, killed_with_the_launcher
 from stepwatch._trial import abrupt_end
 
-_POLL_S, _LIST_CHILDREN_S = 0.05, 0.5
+_MARK = "STEPWATCH_TRIAL"  # inherited, so it finds a process that has left its parent and session
+_POLL_S = 0.05
 _STRAGGLER_S = 5.0  # for the other ranks, once one has ended: some may be on other machines
 
 
@@ -27,8 +29,8 @@ class BackgroundProcess:
 
     def __init__(self, limit_s: float, variables: Mapping[str, str], scratch: str) -> None:
         self._limit_s, self._variables, self._scratch = limit_s, variables, scratch
-        self._children: set[psutil.Process] = set()
-        self._has_ended = threading.Event()
+        self._mark = uuid.uuid4().hex
+        self._has_ended, self._killing = threading.Event(), threading.Lock()
         self.timed_out = self._has_reached_its_end = False
         self.elapsed_s = 0.0
 
@@ -43,7 +45,7 @@ class BackgroundProcess:
         try:
             job = subprocess.Popen(
                 command,
-                env={**environment, **self._variables},
+                env={**environment, **self._variables, _MARK: self._mark},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -51,50 +53,54 @@ class BackgroundProcess:
             )
         except OSError as error:
             raise StartError(f"can't start {command[0]}: {error.strerror}") from None
-        try:
-            threading.Thread(target=self._watch, args=(job, began), daemon=True).start()
-            once_started()
-            is_linux = sys.platform == "linux"
-            with killed_with_the_launcher(job.pid) if is_linux else contextlib.nullcontext():
-                try:
-                    status = job.wait()
-                    return 0 if self._has_reached_its_end else status
-                finally:
-                    self._note_children(job)  # now: the end of this block kills their parent
-        finally:
-            self.elapsed_s = time.monotonic() - began
-            self._has_ended.set()
-            self._kill(job)
+        with contextlib.ExitStack() as stack:
+            try:
+                if sys.platform == "linux":
+                    stack.enter_context(killed_with_the_launcher(job.pid))
+                threading.Thread(target=self._watch, args=(job, began), daemon=True).start()
+                once_started()
+                status = job.wait()
+                return 0 if self._has_reached_its_end else status
+            finally:
+                self.elapsed_s = time.monotonic() - began
+                self._has_ended.set()
+                self._kill(job)
+                job.wait()
 
     def _watch(self, job: subprocess.Popen[bytes], began: float) -> None:
-        listed_at, ends_at = began, math.inf
+        ends_at = math.inf
         while not self._has_ended.wait(_POLL_S):
             now = time.monotonic()
             ended, ranks = abrupt_end.ranks_that_ended(self._scratch)
             if ended:
                 ends_at = min(ends_at, now if ended >= ranks else now + _STRAGGLER_S)
-            is_over = now >= ends_at or now - began > self._limit_s
-            if is_over or now - listed_at >= _LIST_CHILDREN_S:
-                listed_at = now
-                self._note_children(job)
-            if is_over:
+            if now >= ends_at or now - began > self._limit_s:
                 self._has_reached_its_end, self.timed_out = bool(ended), not ended
-                job.kill()
+                self._kill(job)
                 return
 
-    def _note_children(self, job: subprocess.Popen[bytes]) -> None:
-        """Remembers the descendants: ranks may have sessions of their own, and outlive a parent."""
-        if job.returncode is None:
-            with contextlib.suppress(psutil.Error):
-                self._children = self._children | {
-                    *psutil.Process(job.pid).children(recursive=True)
-                }
-
     def _kill(self, job: subprocess.Popen[bytes]) -> None:
-        with contextlib.suppress(AttributeError, OSError):
-            os.killpg(job.pid, signal.SIGKILL)
-        job.kill()
-        for process in self._children:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        job.wait()
+        """Kills the job's process group, its descendants, and every process with the mark."""
+        with self._killing:
+            found: set[psutil.Process] = set()
+            if job.returncode is None:
+                with contextlib.suppress(psutil.Error):
+                    found.update(psutil.Process(job.pid).children(recursive=True))
+            with contextlib.suppress(AttributeError, OSError):
+                os.killpg(job.pid, signal.SIGKILL)
+            job.kill()
+            killed: set[psutil.Process] = set()
+            while left := (found | self._marked()) - killed:  # one may fork before it is killed
+                for process in left:
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+                killed |= left
+
+    def _marked(self) -> set[psutil.Process]:
+        found = set()
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if process.environ().get(_MARK) == self._mark:
+                    found.add(process)
+        return found
