@@ -1,13 +1,16 @@
 """A long run's old steps are merged, and nothing that a report or an export says is lost."""
 
 import csv
+import itertools
 import random
 
+import pytest
 from pytest import approx
 from support import finding
 
 import stepwatch as sw
-from stepwatch._analysis.table import compaction
+from stepwatch._analysis.table import compaction, epochs, thread_reader
+from stepwatch._recorder import flusher, passes, session
 
 STEPS = 60_000
 
@@ -32,3 +35,107 @@ def test_merged_steps_keep_their_totals_percentiles_and_stalls(clock, monkeypatc
     assert (stall["period_steps"], stall["cost_s"]) == (1000, approx(exact["cost_s"], rel=0.01))
     with open(report.export("csv", "steps.csv")) as file:
         assert [int(row["step"]) for row in csv.DictReader(file)] == [*range(1, STEPS + 1)]
+
+
+@pytest.fixture
+def merging(monkeypatch):
+    """Reads the latest run as if it were a hundred times as long."""
+
+    monkeypatch.setattr(flusher, "INTERVAL_S", 3600)  # where rows merge depends on the flushes
+
+    def load():
+        monkeypatch.setattr(compaction, "MOST_ROWS", 4000)
+        monkeypatch.setattr(compaction, "_FIRST_ROWS", 100)
+        monkeypatch.setattr(thread_reader, "PIECE_RECORDS", 1000)
+        report = sw.load()
+        assert report._job.training.table.steps.is_merged.any()
+        return report.to_dict()
+
+    return load
+
+
+def train(clock, step_s=0.01, epoch=30_000, wait=lambda batch: 0, extra=lambda step: {}):
+    def batches():
+        for batch in range(epoch):
+            clock.sleep(wait(batch))
+            if next(fetched) % 1000 == 0:
+                session.current.flusher.flush()
+            yield batch
+
+    noise, fetched = random.Random(0), itertools.count()
+    with sw.record(quiet=True, warmup=1):
+        for number in sw.epochs(30_000 // epoch):
+            for batch in sw.steps(batches(), size=4):
+                clock.spend("forward", step_s * noise.uniform(0.9, 1.1))
+                for phase, seconds in extra(number * epoch + batch).items():
+                    if seconds:
+                        clock.spend(phase, seconds)
+
+
+@pytest.mark.parametrize(
+    ("kind", "job"),
+    [
+        ("compute-bound", {"step_s": 2e-5, "wait": lambda batch: 1e-5}),
+        ("input-bound", {"wait": lambda batch: 0.01}),
+        ("periodic-stall", {"epoch": 20, "wait": lambda batch: 0.001 if batch else 0.2}),
+        ("periodic-stall", {"extra": lambda step: {"upload": 0.2 * (step % 10 == 9)}}),
+        ("passing-stall", {"epoch": 20, "extra": lambda step: {"upload": 300 * (step == 9005)}}),
+        ("passing-stall", {"extra": lambda step: {"upload": 0.05 * (9000 < step < 13_000)}}),
+        ("slowdown", {"extra": lambda step: {"forward": 0.01 * (step > 9000)}}),
+        ("slowdown", {"extra": lambda step: {"forward": 0.02 * step / 30_000}}),
+    ],
+    ids=[
+        "a wait too brief to time",
+        "a slow loader",
+        "each epoch's first batch",
+        "more stalls than stay apart",
+        "one stall among many epochs",
+        "a slow spell",
+        "a jump",
+        "a ramp",
+    ],
+)
+def test_merging_changes_no_finding(clock, merging, kind, job):
+    train(clock, **job)
+    whole, merged = sw.load().to_dict()["findings"], merging()["findings"]
+    assert whole[0]["kind"] == kind
+    for exact, found in zip(whole, merged, strict=True):
+        for key in ("kind", "phase", "severity", "advice", "period_steps"):
+            assert found[key] == exact[key]
+        assert found["cost_s"] == approx(exact["cost_s"], rel=0.02)
+        assert found["step"] == approx(exact["step"], abs=256)  # the steps of a merged row
+
+
+def test_merging_keeps_the_flops_of_a_step(attached, clock, merging):
+    import torch
+
+    def job():
+        model = torch.nn.Linear(8, 4, bias=False)
+        for _ in range(8000):
+            model(torch.ones(2, 8)).sum().backward()
+            clock.sleep(0.001)
+
+    forward_and_backward = 2 * (2 * 2 * 8 * 4)
+    assert attached(job)["flops"]["per_step"] == forward_and_backward
+    assert merging()["flops"]["per_step"] == forward_and_backward
+
+
+def test_the_screen_makes_only_the_epochs_that_it_shows(clock, monkeypatch):
+    train(clock, epoch=10)
+    made, kind = [], epochs.RecordedEpoch
+    monkeypatch.setattr(epochs, "RecordedEpoch", lambda **row: made.append(row) or kind(**row))
+    report = sw.load()
+    assert ".. 2,994 more .." in " ".join(str(report).split())
+    assert len(made) < 100
+    assert [one["number"] for one in report.to_dict()["epochs"]] == [*range(1, 3001)]
+
+
+def test_a_pass_is_announced_outside_its_wait(clock, recorded, monkeypatch):
+    monkeypatch.setattr(passes, "length_of", lambda source: clock.sleep(1))
+
+    def job():
+        for _ in range(3):
+            for _ in sw.steps(clock.loader(2, wait=0.25)):
+                clock.spend("forward", 1)
+
+    assert recorded(job)["time_s"]["data"] == approx(1.5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepwatch._analysis import lines, machine_use, outlier_samples
@@ -36,7 +37,7 @@ from stepwatch._analysis.results import (
     Work,
 )
 from stepwatch._analysis.startup import startup_of
-from stepwatch._analysis.table.epochs import epochs_of, overall_means
+from stepwatch._analysis.table.epochs import Epochs, overall_means
 from stepwatch._runfile import notes, phases
 from stepwatch._runfile.phases import Path
 
@@ -71,7 +72,7 @@ class Figures:
     phases: list[PhaseRow]
     train: Work
     basis: dict[str, Reason]
-    epochs: list[EpochRow]
+    epochs: Sequence[EpochRow]
     metrics: Means
     layers: list[LayerRow]
     flops: Flops
@@ -115,7 +116,7 @@ def figures_of(job: Job) -> Figures:
         phases=_tree(job),
         train=job.work,
         basis=_basis(job),
-        epochs=_epochs(job),
+        epochs=Epochs(job.first.table, job.first.series) if job.first else [],
         metrics=overall_means(first.series) if first else {},
         layers=layers_of(job.training) if job.has_steps else [],
         flops=flops_of(job.training) if job.has_steps else Flops(why_unknown="no step was seen"),
@@ -166,11 +167,6 @@ def _ranks(job: Job) -> list[RankRow]:
         )
         for n, rank in job.ranks.items()
     ]
-
-
-def _epochs(job: Job) -> list[EpochRow]:
-    epochs = epochs_of(job.first.table, job.first.series) if job.first else []
-    return [one.row() for one in epochs]
 
 
 def _tree(job: Job) -> list[PhaseRow]:

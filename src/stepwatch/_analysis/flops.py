@@ -67,12 +67,12 @@ def flops_of(training: Training) -> Flops:
 
 def per_step(training: Training) -> tuple[Mapping[str, float], str | None]:
     """Returns the FLOPs of the mean step by precision, and why they are unknown, if they are."""
-    steps = training.table.steps.count
+    steps = training.table.steps
     if training.process.file.has(CompiledFlops):
         compiled = training.process.file.note(CompiledFlops)
-        total = compiled.total or compiled.per_call * len(steps)
+        total = compiled.total or compiled.per_call * int(steps.cycles.sum())
         several = "the job trains several models" if training.is_a_part else None
-        return {"": total / max(1, int(steps.sum()))}, compiled.unknown or several
+        return {"": total / max(1, int(steps.count.sum()))}, compiled.unknown or several
     if training.process.settings.is_compiled:
         return {}, "operators can't be seen in a job that uses torch.compile"
     sites = {site for one in training.rounds for site in one.sites}
@@ -94,7 +94,7 @@ def _scaled(training: Training, rounds: list[InspectedRound]) -> list[Counter[st
     """Returns each round's count, scaled from its batches and passes to the mean ones."""
     steps = training.table.steps
     work = next((one for one in (steps.tokens, steps.samples) if one.min() > 0), steps.count)
-    usual = work.mean() * training.passes / steps.count.sum()
+    usual = work.sum() / steps.cycles.sum() * training.passes / steps.count.sum()
 
     def scaled(inspected: InspectedRound) -> Counter[str]:
         factor = usual / work[training.rows_of(inspected)].mean() / inspected.passes

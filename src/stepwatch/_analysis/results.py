@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 SCHEMA = 1
+NOT_IN_JSON = {"in_json": False}  # a field's metadata
 
 Means = dict[str, dict[str, float]]  # by "train" or "validation", then by name
 

@@ -12,7 +12,7 @@ from stepwatch._analysis.events.backdated import Counter, Readings
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import StepTimes, Work
 from stepwatch._analysis.table import sketch, stalls
-from stepwatch._analysis.table.epochs import epochs_of
+from stepwatch._analysis.table.epochs import Epochs
 from stepwatch._analysis.table.step_table import NOT_STEP_TIME, StepTable
 from stepwatch._analysis.table.warmup import WINDOW, warmup_steps
 from stepwatch._runfile import phases
@@ -110,7 +110,8 @@ class Training:
     def warmup_wait_s(self) -> Floats:
         """By how much the first batches came later than those after them."""
         waits, steady, warm = self.table.steps.wait_ns, self.is_steady, self.is_warmup
-        usual = waits[steady].mean() if steady.any() else np.inf
+        cycles = _total(self.table.steps.cycles, steady)
+        usual = _total(waits, steady) / cycles if cycles else np.inf
         later = np.zeros(len(waits))
         later[warm] = np.maximum(waits[warm] - usual, 0.0) / 1e9
         return later
@@ -204,7 +205,7 @@ class Training:
     def _epochs(self) -> int:
         epoch = self.table.steps.epoch
         if not self.is_a_part:
-            return len(epochs_of(self.table, []))
+            return len(Epochs(self.table, []))
         return len(np.unique(epoch[epoch >= 0]))
 
     def _mean_step(self, rows: Flags) -> float | None:

@@ -22,6 +22,25 @@ class Rise:
     is_gradual: bool
 
 
+def regrouped(values: Floats | Ints, cycles: Ints) -> Floats:
+    """Returns the rows' values as sums over equal numbers of cycles, as many as there are rows.
+
+    Otherwise a long run's merged rows would pass for a short part of it.
+    """
+    if not (cycles > 1).any():
+        return values.astype(np.float64, copy=False)
+    done = np.append(0, np.cumsum(cycles))
+    edges = np.linspace(0, done[-1], len(done))
+    sums: Floats = np.diff(np.interp(edges, done, np.append(0, np.cumsum(values))))
+    return sums
+
+
+def row_of_group(group: int, cycles: Ints) -> int:
+    """Returns the row in which a group of `regrouped` begins."""
+    done = np.cumsum(cycles)
+    return int(np.searchsorted(done, group * int(done[-1]) // len(cycles), "right"))
+
+
 def lasting_rise(seconds: Floats) -> Rise | None:
     """A jump or a ramp, whichever fits the means of blocks better, if it holds to the end."""
     size = max(_SMALLEST_BLOCK, -(-len(seconds) // _MOST_BLOCKS))

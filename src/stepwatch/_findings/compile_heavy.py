@@ -86,8 +86,12 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
 def _without_recompiles(job: Job, again: Floats) -> gain.Gain:
     """Returns the gain if the steps that recompiled were as fast as those that didn't."""
     table, label, least = job.training.table, "Without the recompiles", float(again.sum())
-    calm = table.training_s[job.training.is_steady & (table.seconds_of(phases.COMPILE) == 0)]
-    slower = np.maximum(table.training_s[again > 0] - (np.median(calm) if len(calm) else 0.0), 0.0)
+    cycles = table.steps.cycles
+    calm = (table.training_s / cycles)[
+        job.training.is_steady & (table.seconds_of(phases.COMPILE) == 0)
+    ]
+    usual = (np.median(calm) if len(calm) else 0.0) * cycles
+    slower = np.maximum(table.training_s - usual, 0.0)[again > 0]
     # The second step's compile may be one of them, or the one that any job has.
     after_the_first = max(least, float(table.seconds_of(phases.COMPILE)[1:].sum()))
     return gain.between(job, label, 0.9 * least, after_the_first + float(slower.sum()))

@@ -26,13 +26,14 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     is_last = np.append(is_first[1:], False)  # these hold the stopping of the workers
     within = training.is_steady & ~steps.opens_pass & ~is_last
     within[-1] = False
-    if not is_first.any() or within.sum() < 2 * is_first.sum():
+    inner_cycles = within.sum() + (steps.cycles - 1).sum()
+    if not (is_first.any() and within.any()) or inner_cycles < 2 * is_first.sum():
         return
-    usual = float(waits[within].mean())
+    usual = float(waits[within].sum() / steps.cycles[within].sum()) * steps.cycles
     excess = np.maximum(waits - usual, 0) * (is_first | is_last)
-    each = excess[is_first] + excess[is_last]
+    each = excess[is_first] + (excess * ~is_first)[is_last]
     # Where the other batches are waited for even longer, the loader is simply slow.
-    is_the_main_wait = each.sum() > usual * len(waits) and np.median(each) > each.mean() / 2
+    is_the_main_wait = each.sum() > usual.sum() and np.median(each) > each.mean() / 2
     if is_the_main_wait and (level := ledger.severity(float(excess.sum()))):
         cost = ledger.claim(phases.DATA, excess)
         line = (
@@ -70,10 +71,8 @@ def find_in_short_epochs(job: Job, ledger: Ledger) -> Iterator[Finding]:
     training, waits = job.training, ledger.left(phases.DATA)
     is_first = training.table.steps.opens_pass & ~training.is_warmup
     is_first[0] = False
-    if (
-        not is_first.any()
-        or len(waits) > thresholds.SHORT_EPOCH * training.table.steps.opens_pass.sum()
-    ):
+    length = training.table.steps.cycles.sum() / max(1, training.table.steps.opens_pass.sum())
+    if not is_first.any() or length > thresholds.SHORT_EPOCH:
         return
     loader, making = training.process.loader, job.replay.making
     seconds = float(waits[1:].sum())
@@ -89,7 +88,7 @@ def find_in_short_epochs(job: Job, ledger: Ledger) -> Iterator[Finding]:
     else:
         return
     if seconds > thresholds.MAIN_PART * waits.sum() and (level := ledger.severity(seconds)):
-        period = max(1, round(len(waits) / training.table.steps.opens_pass.sum()))
+        period = max(1, round(length))
         cost = ledger.claim(phases.DATA, seconds)
         yield Finding(
             kind="periodic-stall",

@@ -25,7 +25,8 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     waited, left = ledger.spent_s(phases.DATA), ledger.left(phases.DATA)
     # The very first batches come once, however long the job is: no fix saves that wait.
     lasting = np.maximum(left - job.training.warmup_wait_s, 0.0)
-    if not ledger.severity(float(lasting.sum())) or lasting.mean() < thresholds.FETCH_S:
+    each_s = lasting.sum() / job.training.table.steps.cycles.sum()
+    if not ledger.severity(float(lasting.sum())) or each_s < thresholds.FETCH_S:
         return
     has_outliers = outlier_samples.of(job).share >= thresholds.SLOW_SAMPLES
     is_a_rest = left.sum() < waited / 2  # other findings have claimed most of the wait

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stepwatch._analysis.figures import Figures, figures_of
 from stepwatch._analysis.job import Job
-from stepwatch._analysis.results import Work
+from stepwatch._analysis.results import NOT_IN_JSON, Work
 from stepwatch._findings import OnFault, findings_of, next_commands
 from stepwatch._findings.finding import Finding
 
@@ -35,7 +35,7 @@ class JobReport(Figures):
     verdict: Verdict
     findings: list[Finding]
     trainings: list[TrainingRow]
-    steps_per_update: float | None = field(metadata={"in_json": False})  # if they accumulate
+    steps_per_update: float | None = field(metadata=NOT_IN_JSON)  # if they accumulate
 
 
 def report_of(job: Job, on_fault: OnFault) -> JobReport:

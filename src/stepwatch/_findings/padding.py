@@ -20,8 +20,9 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     seconds = share * ledger.model_s(*working)
     if share < thresholds.PADDING or not (level := ledger.severity(seconds)):
         return
-    tokens, samples = job.training.table.steps.inspected_tokens, job.training.table.steps.samples
-    lengths = (tokens / samples)[(tokens > 0) & (samples > 0)]
+    steps = job.training.table.steps
+    inspected = steps[(steps.inspected_tokens > 0) & (steps.samples > 0) & ~steps.is_merged]
+    lengths = inspected.inspected_tokens / inspected.samples
     is_fixed = len(lengths) and lengths.min() == lengths.max()
     sites = call_sites_of(process.file).values()
     line = next((one.where for one in sites if one.with_grad and not one.is_loss), None)

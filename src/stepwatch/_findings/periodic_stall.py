@@ -8,6 +8,7 @@ import numpy as np
 
 from stepwatch._analysis import lines, trends
 from stepwatch._analysis.job import Job
+from stepwatch._analysis.table import stalls
 from stepwatch._findings import gain, thresholds
 from stepwatch._findings.finding import Finding, at, where
 from stepwatch._findings.ledger import Ledger
@@ -18,19 +19,27 @@ from stepwatch._units import counted, duration
 def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     training, steps = job.training, job.training.table.steps
     # A wait for an epoch's first batch has a rule of its own.
-    is_own = ~(steps.opens_pass & (steps.wait_ns / 1e9 > training.stall_s / 2))
-    rows = np.flatnonzero(training.stall_s * is_own)
-    excess, moments = training.stall_s[rows], steps.start[rows] / 1e9
+    stall_s = stalls.within_passes(training.table, training.stall_s)
+    rows = np.flatnonzero(stall_s)
+    excess, moments = stall_s[rows], steps.start[rows] / 1e9
     by_step = trends.rhythm(training.numbers[rows], excess, thresholds.STEP_TOLERANCE)
     recurring = (
         by_step if len(by_step) else trends.rhythm(moments, excess, thresholds.CLOCK_TOLERANCE)
     )
-    if not ledger.severity(float(excess[recurring].sum())):
+    if not len(recurring):
         return
     is_stall = np.isin(np.arange(len(steps)), rows[recurring])
-    phase = next(iter(ledger.growth(is_stall, training.is_steady & (training.stall_s == 0))))
+    # Of the stalls in a long run's merged rows, as many recur as of those that are still apart.
+    stalled = (
+        stall_s * is_stall + steps.merged_stall_ns / 1e9 * excess[recurring].sum() / excess.sum()
+    )
+    if not ledger.severity(float(stalled.sum())):
+        return
+    times = stalled.sum() / excess[recurring].mean()
+    is_calm = training.is_steady & (training.stall_s == 0) & (steps.merged_stall_ns == 0)
+    phase = next(iter(ledger.growth(is_stall, is_calm)))
     period = round(float(np.median(np.diff(training.numbers[is_stall]))))
-    stalled = np.minimum(training.stall_s * is_stall, ledger.left(phase))
+    stalled = np.minimum(stalled, ledger.left(phase))
     if _is_by_design(job, phase, period) or not (level := ledger.severity(float(stalled.sum()))):
         return
     cost, line = ledger.claim(phase, stalled), lines.culprit(job.samples_of(phase, is_stall))
@@ -51,7 +60,7 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
         where=where(line),
         step=int(training.numbers[is_stall][0]),
         period_steps=period,
-        message=f"Periodic stall ({level}): {duration(cost / len(recurring))} every {every}, in "
+        message=f"Periodic stall ({level}): {duration(cost / times)} every {every}, in "
         f"{phase}{at(line)}. That is {ledger.of_loop(cost)}.",
         advice="If training needs it, make it cheaper." if phase in phases.MODEL_WORK else advice,
         prediction=None if phase in phases.MODEL_WORK else gain.saving(job, label, phase, cost),

@@ -22,7 +22,9 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
     if found.share < thresholds.SLOW_SAMPLES:
         return
     starting_s = job.training.warmup_wait_s if job.training_workers else 0.0
-    beyond_the_usual = np.maximum(waits - np.median(waits) - starting_s, 0.0)
+    steps = job.training.table.steps
+    usual = np.median(waits[~steps.is_merged]) * steps.cycles
+    beyond_the_usual = np.maximum(waits - usual - starting_s, 0.0)
     beyond_the_usual *= min(1.0, found.seconds / max(beyond_the_usual.sum(), 1e-9))
     if not (level := ledger.severity(float(beyond_the_usual.sum()))):
         return

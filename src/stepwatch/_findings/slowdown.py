@@ -100,20 +100,32 @@ def _cycle_seconds(job: Job, ledger: Ledger) -> Floats:
     return np.minimum(ledger.left_in_steps(), table.training_s)
 
 
+def _paces(job: Job, seconds: Floats, rows: Ints) -> Floats:
+    """Returns the time of a step, evenly through the steps of some rows."""
+    steps = job.training.table.steps
+    cycles = steps.cycles[rows]
+    return trends.regrouped(seconds[rows], cycles) / trends.regrouped(steps.count[rows], cycles)
+
+
 def _first_step(job: Job, rows: Ints) -> int:
     return int(job.training.numbers[rows[0]] - job.training.table.steps.count[rows[0]] + 1)
 
 
 def find_lasting(job: Job, ledger: Ledger) -> Iterator[Finding]:
-    seconds, count = _cycle_seconds(job, ledger), job.training.table.steps.count
+    seconds, steps = _cycle_seconds(job, ledger), job.training.table.steps
     for rows in _steady_rows(job):
-        rise = trends.lasting_rise(seconds[rows] / count[rows])
-        if rise is None or not rise.first:
+        if (rise := trends.lasting_rise(_paces(job, seconds, rows))) is None:
             continue
-        stretch = _SlowStretch(job, ledger, seconds, rows[rise.late :], rows[: rise.first])
-        cost, step = stretch.claim(rows[rise.first :]), _first_step(job, rows[rise.first :])
+        first, late = (
+            trends.row_of_group(at, steps.cycles[rows]) for at in (rise.first, rise.late)
+        )
+        if not first:
+            continue
+        stretch = _SlowStretch(job, ledger, seconds, rows[late:], rows[:first])
+        cost, step = stretch.claim(rows[first:]), _first_step(job, rows[first:])
         if level := ledger.severity(cost):
-            when, verb = ("about step", "grows") if rise.is_gradual else ("step", "jumps")
+            when = "about step" if rise.is_gradual or steps.is_merged.any() else "step"
+            verb = "grows" if rise.is_gradual else "jumps"
             advice, evidence, line = _ADVICE[rise.is_gradual], "", where(stretch.line)
             if stretch.phase == phases.BACKWARD and (grown := _growing_graph(job)):
                 advice, line = (
@@ -151,12 +163,17 @@ def _growing_graph(job: Job) -> InspectedRound | None:
 
 
 def find_passed(job: Job, ledger: Ledger) -> Iterator[Finding]:
-    seconds, count = _cycle_seconds(job, ledger), job.training.table.steps.count
+    seconds, steps = _cycle_seconds(job, ledger), job.training.table.steps
     for rows in _steady_rows(job):
-        spell = trends.slow_spell(seconds[rows] / count[rows])
-        if spell is None or not len(slow := rows[spell]):
+        if (spell := trends.slow_spell(_paces(job, seconds, rows))) is None:
             continue
-        stretch = _SlowStretch(job, ledger, seconds, slow, np.delete(rows, spell))
+        first, last = (
+            trends.row_of_group(at, steps.cycles[rows]) for at in (spell.start, spell.stop)
+        )
+        if not len(slow := rows[first:last]):
+            continue
+        stretch = _SlowStretch(job, ledger, seconds, slow, np.delete(rows, slice(first, last)))
+        which = "steps from about" if steps.is_merged.any() else "steps"
         cost, step = stretch.claim(slow), _first_step(job, slow)
         if level := ledger.severity(cost):
             yield Finding(
@@ -166,7 +183,7 @@ def find_passed(job: Job, ledger: Ledger) -> Iterator[Finding]:
                 severity=level,
                 where=where(stretch.line),
                 step=step,
-                message=f"Passing stall ({level}): steps {step:,} to "
+                message=f"Passing stall ({level}): {which} {step:,} to "
                 f"{job.training.numbers[slow[-1]]:,} took {duration(stretch.after)} instead of "
                 f"{duration(stretch.before)}, in {stretch.phase}{at(stretch.line)}. That is "
                 f"{ledger.of_loop(cost)}.",

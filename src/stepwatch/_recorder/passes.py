@@ -106,9 +106,14 @@ class TimedPass:
             feed.given, feed.spent = 0, False
         self._tally: Feed | TimedPass = feed if feed.is_iterator else self
         self.given = 0
-        timed = self._start_step(fresh)
-        if timed and fresh and not feed.validates:
+        uncounted = time.perf_counter_ns() - core.cost_ns
+        opens_training = fresh and not feed.validates and _WAIT.ready()
+        if opens_training:  # before the wait, of which our own work is no part
             self._announce()
+        timed = self._start_step(fresh)
+        if opens_training:
+            epoch_log.pass_starts()
+        core.cost_ns = time.perf_counter_ns() - uncounted
         try:
             self._use(feed.open())
         finally:
@@ -117,7 +122,6 @@ class TimedPass:
         self._opened_at = core.now() if timed else 0
 
     def _announce(self) -> None:
-        epoch_log.pass_starts()
         feed = self._feed
         loaders.number_of(feed.source, declared=True)
         length = None if feed.cycle else length_of(feed.source)

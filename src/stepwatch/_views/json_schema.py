@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import types
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 from stepwatch._analysis.loop.rules import Reason
@@ -25,7 +26,7 @@ def _of(kind: Any) -> dict[str, Any]:
         return {"type": ["number", "null"]}  # JSON has no NaN
     if origin in (typing.Union, types.UnionType):
         return {"anyOf": [_of(part) for part in parts]}
-    if origin is list:
+    if origin in (list, Sequence):
         return {"type": "array", "items": _of(parts[0])}
     if origin is tuple:
         return {"type": "array", "prefixItems": [_of(part) for part in parts]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from stepwatch._analysis.loop.rules import Reason
@@ -17,7 +18,7 @@ def plain_data(value: Any) -> Any:
         value = {one.name: getattr(value, one.name) for one in shown}
     if isinstance(value, dict):
         return {key: plain_data(one) for key, one in value.items()}
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, Sequence) and not isinstance(value, str):
         return [plain_data(one) for one in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None  # JSON has no NaN

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
+from collections.abc import Iterable
 
 from stepwatch._analysis import startup
 from stepwatch._analysis.results import (
@@ -12,6 +14,7 @@ from stepwatch._analysis.results import (
     Compiled,
     DeviceMemory,
     DeviceUse,
+    EpochRow,
     Flops,
     HostMemory,
     IdleTime,
@@ -32,6 +35,7 @@ from stepwatch._runfile import phases
 from stepwatch._units import clock, counted, duration, percent, size, three_digits
 
 NOT_MEASURED = "not measured"
+_MOST_EPOCHS = 16  # whose times are all listed
 _MOST_OF_THE_LOOP = 0.8  # if steps take less, a rate within them would mislead
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -93,7 +97,9 @@ def facts(report: JobReport) -> list[tuple[str, str]]:
         lines.insert(0, ("killed", last_seen(report.progress)))
     elif report.status == "running" and report.progress.phase:
         lines.insert(0, ("now", _now(report)))
-    last_epoch = next((e for e in reversed(report.epochs) if e.metrics), None)
+    last_epoch = (
+        next((e for e in reversed(report.epochs) if e.metrics), None) if report.metrics else None
+    )
     if means := (last_epoch or report).metrics:
         scope = f"epoch {last_epoch.number}" if last_epoch else "whole run"
         lines.append(("metrics", f"{metrics(means)} ({scope})"))
@@ -370,13 +376,24 @@ def _running_s(report: JobReport) -> float:
 def _per_batch(report: JobReport) -> str:
     """Returns the time for a batch in each epoch, or in the first and last few of many."""
     text = f"{time(report.train.batch_s)} over the run"
-    times = [duration(e.batch_s) for e in report.epochs if e.batch_s is not None]
+    times = _batch_times(report.epochs, _MOST_EPOCHS + 1)
+    if (count := len(times)) > _MOST_EPOCHS:
+        times, count = (
+            times[:3] + _batch_times(reversed(report.epochs), 3)[::-1],
+            len(report.epochs),
+        )
     if len(units := {one.rpartition(" ")[2] for one in times}) == 1 and " " in times[0]:
-        return f"{text}; by epoch ({units.pop()}): {_elided([t.split()[0] for t in times], 16)}"
-    return f"{text}; by epoch: {_elided(times, 10)}" if times else text
+        numbers = [one.split()[0] for one in times]
+        return f"{text}; by epoch ({units.pop()}): {_elided(numbers, count, _MOST_EPOCHS)}"
+    return f"{text}; by epoch: {_elided(times, count, 10)}" if times else text
 
 
-def _elided(items: list[str], most: int) -> str:
-    if len(items) > most:
-        items = [*items[:3], f".. {len(items) - 6:,} more ..", *items[-3:]]
+def _batch_times(epochs: Iterable[EpochRow], most: int) -> list[str]:
+    return [*itertools.islice((duration(e.batch_s) for e in epochs if e.batch_s is not None), most)]
+
+
+def _elided(items: list[str], count: int, most: int) -> str:
+    """`items` holds at least the first three and the last three of so many."""
+    if count > most:
+        items = [*items[:3], f".. {count - 6:,} more ..", *items[-3:]]
     return ", ".join(items)

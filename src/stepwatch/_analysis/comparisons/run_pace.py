@@ -14,6 +14,7 @@ from stepwatch._analysis.layers import SELF, layers_of
 from stepwatch._analysis.memory import memory_of
 from stepwatch._analysis.table.warmup import FEWEST_STEADY_STEPS
 from stepwatch._analysis.training import Training
+from stepwatch._analysis.trends import regrouped
 from stepwatch._runfile import notes, phases
 from stepwatch._runfile.columns import Floats
 
@@ -58,7 +59,8 @@ def pace_of(job: Job) -> RunPace | None:
     if steps.count[steady].sum() < FEWEST_STEADY_STEPS:
         return None
     spent = {name: table.seconds_of(name)[steady] for name in training.step_phases}
-    seconds = np.sum(list(spent.values()), axis=0)
+    cycles = steps.cycles[steady]
+    seconds = regrouped(np.sum(list(spent.values()), axis=0), cycles)
     amounts = {"step": steps.count.astype(float)}
     if (steps.samples > 0).all():
         unit = str(job.work.unit).removesuffix("s")
@@ -73,7 +75,10 @@ def pace_of(job: Job) -> RunPace | None:
         name=job.name,
         started_at=job.attempts[0].started_at,
         settings=_settings(job),
-        work={unit: _work(seconds, each[steady], each.sum()) for unit, each in amounts.items()},
+        work={
+            unit: _work(seconds, regrouped(each[steady], cycles), each.sum())
+            for unit, each in amounts.items()
+        },
         training_s={name: float(each.sum()) for name, each in spent.items()},
         occasional_s={name: each[each > 0] for name, each in occasional.items() if each.any()},
         knows_padding=steps.padding() is not None,

@@ -11,7 +11,7 @@ import numpy as np
 from stepwatch._analysis.live.pace import STALL, Occurrences, Pace, pace_of
 from stepwatch._analysis.live.position import Position
 from stepwatch._analysis.loop.rules import INFERRED
-from stepwatch._analysis.table.epochs import epochs_of
+from stepwatch._analysis.table.epochs import Epochs
 from stepwatch._analysis.table.thread_reader import DEVICE_PATIENCE_NS
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
@@ -134,7 +134,7 @@ def _recurs(kind: str, pace: Pace) -> bool:
 
 def _from_epochs(training: Training, planned: int) -> Eta | None:
     """For a job that marks its epochs, and no steps."""
-    epochs = epochs_of(training.table, [], _RECENT_EPOCHS)
+    epochs = Epochs(training.table, [])[-_RECENT_EPOCHS:]
     seconds = np.array([(one.end - one.start) / 1e9 for one in epochs if one.end is not None])
     if not len(seconds) or (latest := epochs[-1]).number > planned:
         return None

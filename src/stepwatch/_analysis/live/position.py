@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from stepwatch._analysis.events.lookups import JobPlan
 from stepwatch._analysis.loop.rules import INFERRED, MARKS, TRAINER, Reason
-from stepwatch._analysis.table.epochs import RecordedEpoch, epochs_of
+from stepwatch._analysis.table.epochs import Epochs, RecordedEpoch
 from stepwatch._analysis.training import Training
 from stepwatch._runfile.notes import Bounds, Stopped
 
@@ -57,7 +57,7 @@ def position_if_not_stopped(training: Training) -> Position:
 
 
 def _within_the_epoch(training: Training, plan: JobPlan, position: Position) -> Position:
-    epochs = epochs_of(training.table, [], most=2)
+    epochs = Epochs(training.table, [])[-2:]
     if not epochs:
         return dataclasses.replace(position, epochs=plan.epochs, epoch_length=plan.steps_per_epoch)
     if training.process.file.has(Stopped):  # it was cut short, and tells no length

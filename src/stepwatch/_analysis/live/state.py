@@ -10,7 +10,7 @@ from stepwatch._analysis.events.backdated import Counter
 from stepwatch._analysis.live.pace import recent_rows
 from stepwatch._analysis.live.position import position_of
 from stepwatch._analysis.results import Means, Progress
-from stepwatch._analysis.table.epochs import epochs_of
+from stepwatch._analysis.table.epochs import Epochs
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
 from stepwatch._runfile.notes import Given
@@ -78,7 +78,7 @@ def live_state(training: Training, status: str, progress: Progress) -> LiveState
             ClosedEpoch(
                 one.number, one.ordinal, one.batch_s, (one.end - file.start) / 1e9, one.metrics
             )
-            for one in epochs_of(table, process.series, _RECENT_EPOCHS)
+            for one in Epochs(table, process.series)[-_RECENT_EPOCHS:]
             if one.end is not None
         ],
         cores=float(np.ptp(cpu.value) * 1e6 / np.ptp(cpu.time)) if has_cpu else None,

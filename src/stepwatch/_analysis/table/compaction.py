@@ -11,7 +11,7 @@ from stepwatch._analysis.table import stalls
 from stepwatch._analysis.table.node_times import OUTSIDE, NodeTimes
 from stepwatch._analysis.table.step_table import LineSamples, Metrics, Steps, StepTable
 from stepwatch._runfile import phases
-from stepwatch._runfile.columns import Flags, Ints
+from stepwatch._runfile.columns import Flags, Floats, Ints
 
 MOST_ROWS = 400_000  # of a report
 _FIRST_ROWS = 10_000  # they hold the warm-up, and most of the inspected rounds
@@ -59,10 +59,8 @@ def merged(table: StepTable) -> tuple[StepTable, Ints]:
     """
     steps, rows = table.steps, np.arange(len(table))
     apart = (rows < _FIRST_ROWS) | (rows >= len(table) - MOST_ROWS // 4) | ~steps.is_whole
-    unusual = (stalls.excess_s(table, table.training_s) > 0) | steps.opens_pass
-    unusual |= np.diff(steps.epoch, prepend=0).astype(bool)
-    unusual[table.occasions.row[table.occasions.row >= 0]] = True
-    apart[np.flatnonzero(unusual)[-MOST_ROWS // 8 :]] = True
+    stall_s = stalls.within_passes(table, stalls.excess_s(table, table.training_s))
+    apart[_unusual_rows(table, stall_s)] = True
     # By the steps' numbers, so that earlier groups are merged whole, into groups of one size.
     done = np.cumsum(steps.count)
     group = (done - 1) >> int(done[-1] // (MOST_ROWS // 16)).bit_length()
@@ -70,25 +68,35 @@ def merged(table: StepTable) -> tuple[StepTable, Ints]:
     begins |= np.diff(steps.epoch, prepend=0).astype(bool)
     firsts = np.flatnonzero(begins)
     row_of = np.append(np.cumsum(begins) - 1, [OUTSIDE, -1])
-    is_merged = np.diff(firsts, append=len(table)) > 1
-    fresh = is_merged[row_of[rows]] & ~steps.is_merged
-    joined = _merged(steps, firsts)
+    fresh = (np.diff(firsts, append=len(table)) > 1)[row_of[rows]] & ~steps.is_merged
+    stalled = steps.merged_stall_ns + np.rint(stall_s * fresh * 1e9).astype(np.int64)
 
     def moved(events: Any) -> Any:
         return events.replace(row=row_of[events.row])
 
     samples, ahead = (_thinned(moved(one)) for one in (table.samples, table.samples_ahead))
-    times = [NodeTimes.of(moved(cells)).columns for cells in table.times.by_node()]
     small = dataclasses.replace(
         table,
-        steps=joined.replace(is_merged=is_merged | joined.is_merged),
-        times=NodeTimes([column for columns in times for column in columns]),
+        steps=_merged(steps.replace(merged_stall_ns=stalled), firsts),
+        times=table.times.summed(moved),
+        epoch_times=table.epoch_times.summed(),
         samples=samples,
         samples_ahead=ahead,
         metrics=_averaged(moved(table.metrics)) if len(table.metrics) else table.metrics,
         **{name: moved(getattr(table, name)) for name in ("gc_pauses", "compiles", "occasions")},
     )
     return small, np.repeat((steps.step_ns // steps.count)[fresh], steps.count[fresh])
+
+
+def _unusual_rows(table: StepTable, stall_s: Floats) -> Ints:
+    """Returns the latest of each kind, which no other crowds out, and the longest stalls."""
+    steps, occasions, stalled = table.steps, table.occasions, np.flatnonzero(stall_s)
+    kinds = [stalled, np.flatnonzero(steps.opens_pass | (np.diff(steps.epoch, prepend=0) != 0))]
+    for phase in (phases.VALIDATION, phases.CHECKPOINT, phases.COMPILE):
+        own = table.tree.booked_to(phase)[occasions.node] & (occasions.row >= 0)
+        kinds.append(occasions.row[own])
+    longest = stalled[np.argsort(stall_s[stalled], kind="stable")[-RECENT_EVENTS:]]
+    return np.concatenate([longest, *(rows[-MOST_ROWS // 16 :] for rows in kinds)])
 
 
 def _thinned(samples: LineSamples) -> LineSamples:
@@ -117,7 +125,6 @@ def _merged(steps: Steps, firsts: Ints) -> Steps:
     lasts = np.append(firsts[1:], len(steps)) - 1
     columns |= {name: vars(steps)[name][lasts] for name in _FROM_THE_LAST}
     columns["is_whole"] = np.logical_and.reduceat(steps.is_whole, firsts)
-    columns["is_merged"] = np.logical_or.reduceat(steps.is_merged, firsts)
     return Steps(**columns)
 
 

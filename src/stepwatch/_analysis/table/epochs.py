@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import overload
 
 import numpy as np
 
 from stepwatch._analysis.events.lookups import LOST, Name
-from stepwatch._analysis.results import EpochRow, Means
+from stepwatch._analysis.results import NOT_IN_JSON, EpochRow, Means
 from stepwatch._analysis.table.step_table import Metrics, StepTable
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Floats, Ints, sums
@@ -18,12 +19,9 @@ from stepwatch._runfile.columns import Floats, Ints, sums
 class RecordedEpoch(EpochRow):
     """An epoch's figures, with its place in its process."""
 
-    ordinal: int  # how many came before it
-    start: int
-    end: int | None  # None while it goes on
-
-    def row(self) -> EpochRow:
-        return EpochRow(*(getattr(self, field.name) for field in fields(EpochRow)))
+    ordinal: int = field(metadata=NOT_IN_JSON)  # how many came before it
+    start: int = field(metadata=NOT_IN_JSON)
+    end: int | None = field(metadata=NOT_IN_JSON)  # None while it goes on
 
 
 @dataclass(frozen=True)
@@ -63,40 +61,52 @@ def overall_means(series: list[Series]) -> Means:
     return means
 
 
-def epochs_of(
-    table: StepTable, series: list[Series], most: int | None = None
-) -> list[RecordedEpoch]:
-    """Returns the last `most` epochs, or all."""
-    edges, times, totals = table.epoch_edges, table.epoch_times, table.epoch_totals
-    opened, count = np.flatnonzero(edges.opens), len(totals)
-    done, timed = totals.steps, totals.timed_steps
-    spent = {
-        phase: times.by_row(table.tree.booked_to(phase), count) / 1e9
-        for phase in phases.by_phase(table.by_path(times))
-    }
-    logged = [(one, *one.means(one.values.epoch, count)) for one in series]
+class Epochs(Sequence[RecordedEpoch]):
+    """A table's epochs. Each is made when it is asked for, since a job may have a million."""
 
-    def epoch(index: int) -> RecordedEpoch:
-        edge, metrics = int(opened[index]), Means()
-        for one, means, weights in logged:
+    def __init__(self, table: StepTable, series: list[Series]) -> None:
+        self._edges, self._totals = edges, totals = table.epoch_edges, table.epoch_totals
+        self._opened, times = np.flatnonzero(edges.opens), table.epoch_times
+        self._spent = {
+            phase: times.by_row(table.tree.booked_to(phase), len(totals)) / 1e9
+            for phase in phases.by_phase(table.by_path(times))
+        }
+        self._logged = [(one, *one.means(one.values.epoch, len(totals))) for one in series]
+        # On a resume, a trainer may only finish off an epoch that has no step left.
+        is_empty = edges.by_trainer[self._opened] & (totals.steps == 0)
+        self._indices = np.flatnonzero(~(is_empty & (self._opened + 1 < len(edges))))
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    @overload
+    def __getitem__(self, at: int) -> RecordedEpoch: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[RecordedEpoch]: ...
+
+    def __getitem__(self, at: int | slice) -> RecordedEpoch | list[RecordedEpoch]:
+        if isinstance(at, slice):
+            return [*map(self._epoch, self._indices[at].tolist())]
+        return self._epoch(int(self._indices[at]))
+
+    def _epoch(self, index: int) -> RecordedEpoch:
+        edges, totals, edge, metrics = self._edges, self._totals, int(self._opened[index]), Means()
+        for one, means, weights in self._logged:
             if weights[index]:
                 metrics.setdefault(one.mode, {})[one.name] = float(means[index])
         start = int(edges.time[edge])
         end = int(edges.time[edge + 1]) if edge + 1 < len(edges) else None
-        time_s = {phase: float(own[index]) for phase, own in spent.items() if own[index]}
+        time_s = {phase: float(own[index]) for phase, own in self._spent.items() if own[index]}
+        steps, timed = int(totals.steps[index]), totals.timed_steps[index]
         return RecordedEpoch(
             number=int(edges.number[edge]),
             ordinal=int(edges.ordinal[edge]),
             start=start,
             end=end,
             wall_s=sum(time_s.values()) if end is None else (end - start) / 1e9,
-            steps=int(done[index]),
-            samples=int(totals.samples[index]) if done[index] and totals.is_sized[index] else None,
-            batch_s=float(totals.step_ns[index] / 1e9 / timed[index]) if timed[index] else None,
+            steps=steps,
+            samples=int(totals.samples[index]) if steps and totals.is_sized[index] else None,
+            batch_s=float(totals.step_ns[index] / 1e9 / timed) if timed else None,
             time_s=time_s,
             metrics=metrics,
         )
-
-    # On a resume, a trainer may only finish off an epoch that has no step left.
-    is_empty = edges.by_trainer[opened] & (done == 0) & (opened + 1 < len(edges))
-    return [epoch(index) for index in np.flatnonzero(~is_empty)[-(most or count) :].tolist()]

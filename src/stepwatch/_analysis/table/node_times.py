@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -105,10 +105,13 @@ class NodeTimes:
         near = (one.cells() for one in self.columns if one.first < rows.stop)
         return Cells.concat(one[(one.row >= rows.start) & (one.row < rows.stop)] for one in near)
 
-    def by_node(self) -> Iterator[Cells]:
-        """Yields the cells of one node after another."""
+    def summed(self, change: Callable[[Cells], Cells] = lambda cells: cells) -> NodeTimes:
+        """Joins each node's pieces, after a change to their cells. It takes a node at a time."""
+        columns: list[_Column] = []
         for node in sorted({one.node for one in self.columns}):
-            yield Cells.concat(one.cells() for one in self.columns if one.node == node)
+            cells = Cells.concat(one.cells() for one in self.columns if one.node == node)
+            columns += NodeTimes.of(change(cells)).columns
+        return NodeTimes(columns)
 
     def without(self, nodes: Flags) -> NodeTimes:
         return NodeTimes([one for one in self.columns if not nodes[one.node]])

@@ -31,6 +31,13 @@ def usual_ns(table: StepTable) -> Ints:
 def excess_s(table: StepTable, seconds: Floats, factor: float | Floats = STALL) -> Floats:
     """Returns by how much each cycle's `seconds` pass the usual, or 0 if it is no stall."""
     excess, long = np.zeros(len(seconds)), seconds > table.steps.usual_ns * (factor / 1e9)
+    long &= ~table.steps.is_merged
     by = seconds[long] - table.steps.usual_ns[long] / 1e9
     excess[np.flatnonzero(long)[by > _SHORTEST_STALL_S]] = by[by > _SHORTEST_STALL_S]
     return excess
+
+
+def within_passes(table: StepTable, excess: Floats) -> Floats:
+    """Returns the stalls without those that are mostly a wait for a pass's first batch."""
+    steps = table.steps
+    return np.where(steps.opens_pass & (steps.wait_ns / 1e9 > excess / 2), 0.0, excess)

@@ -43,13 +43,18 @@ class Steps(Table):
     opens_pass: Flags
     opens_training: Flags  # of a further model
     is_whole: Flags  # none of its records are lost
-    is_merged: Flags  # of ordinary steps, long ago in a long run
+    cycles: Ints  # more than one where old rows of a long run were merged: weigh a mean by them
+    merged_stall_ns: Ints  # by how much those stalled, apart from waits for a pass's first batch
     step_ns: Ints  # without rollouts, validation, checkpoints, pauses and compiling
     wait_ns: Ints  # for data, within the step
     host_wait_ns: Ints  # with the part that a device hid
     loading_ns: Ints  # in which the thread itself made batches, and the CPU time of that
     loading_cpu_ns: Ints
     usual_ns: Ints  # the training time of the cycles around it
+
+    @property
+    def is_merged(self) -> Flags:
+        return self.cycles > 1
 
     def padding(self) -> float | None:
         """Returns the share of the tokens that were padding."""
