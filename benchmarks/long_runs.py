@@ -25,9 +25,12 @@ def packed(records):
     return mask + b"".join(planes[number].tobytes() for number in used)
 
 
-def repeated(records, more):
-    """Yields the records in parts, with the second pass over the loader `more` more times."""
-    first, last = records.of(ops.PASS).time[1:3]
+def records_of(reader):
+    return Records.concat(one for one in reader.read() if isinstance(one, Records))
+
+
+def repeated(records, first, last, more):
+    """Yields the records in parts, with those between two times `more` more times."""
     epoch = records[(records.time >= first) & (records.time < last)]
 
     def later(part, epochs):
@@ -45,15 +48,17 @@ def repeated(records, more):
 
 
 def lengthen(run, folder, more):
-    """Copies a run of one process and at least three epochs, and adds epochs to it."""
+    """Copies a run of at least three epochs, and repeats the second. Workers must be persistent."""
     Path(folder).mkdir()
+    (trainer,) = Path(run).glob("process-*")
+    first, last = records_of(FileReader(str(trainer))).of(ops.PASS).time[1:3]
     for path in map(Path, folders.files_of(run)):
         reader = FileReader(str(path))
-        records, since = Records.concat(reader.read()), reader.file.start
+        records, since = records_of(reader), reader.file.start
         with open(Path(folder, path.name), "wb") as file:
             file.write(fmt.PREAMBLE.pack(fmt.MAGIC, fmt.VERSION))
             file.writelines(fmt.chunk(*one) for one in Chunks(path) if one[0] != fmt.RECORDS)
-            for part in repeated(records, more) if len(records) else ():
+            for part in repeated(records, first, last, more) if len(records) else ():
                 flush = (part.time - part.time.min()) // _FLUSH_NS
                 for own in (part[flush == number] for number in np.unique(flush)):
                     until = int(own.time.max())

@@ -37,13 +37,14 @@ def marked_job(steps):
     print(json.dumps({"memory": memory, "ended": time.time()}))
 
 
-def attached_job():
+def attached_job(workers="0"):
     import torch
 
     model, loss_of = torch.nn.Linear(4, 2), torch.nn.CrossEntropyLoss()
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     data = torch.utils.data.TensorDataset(torch.randn(4 * EPOCH, 4), torch.ones(4 * EPOCH).long())
-    loader = torch.utils.data.DataLoader(data, batch_size=4)
+    in_workers = {"num_workers": int(workers), "persistent_workers": workers != "0"}
+    loader = torch.utils.data.DataLoader(data, batch_size=4, **in_workers)
     for _ in range(3):
         for inputs, labels in loader:
             optimizer.zero_grad()

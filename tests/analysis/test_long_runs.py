@@ -3,6 +3,7 @@
 import csv
 import itertools
 import random
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -11,6 +12,7 @@ from support import finding
 import stepwatch as sw
 from stepwatch._analysis.table import compaction, epochs, thread_reader
 from stepwatch._recorder import flusher, passes, session
+from stepwatch._runfile.reader import BatchEnd, FileReader
 
 STEPS = 60_000
 
@@ -139,3 +141,27 @@ def test_a_pass_is_announced_outside_its_wait(clock, recorded, monkeypatch):
                 clock.spend("forward", 1)
 
     assert recorded(job)["time_s"]["data"] == approx(1.5)
+
+
+def test_small_chunks_are_read_in_batches_that_end_where_the_file_says(clock, monkeypatch):
+    monkeypatch.setattr(flusher, "INTERVAL_S", 3600)
+    with sw.record(quiet=True) as run:
+        for step in sw.steps(range(3000)):
+            clock.spend("forward", 0.5 + step)
+            session.current.flusher.flush()
+            if step == 0:
+                (path,) = Path(run.path).glob("process-*")
+                following, live = FileReader(str(path)), []
+            if step % 7 == 0:
+                live += following.read()
+    live, whole = [*live, *following.read()], [*FileReader(str(path)).read()]
+
+    def times_and_ends(found):
+        times, ends = [], []
+        for one in found:
+            ends.append(len(times)) if isinstance(one, BatchEnd) else times.extend(one.time)
+        return times, ends
+
+    assert times_and_ends(live) == times_and_ends(whole)
+    assert len(whole) < 300
+    assert sw.load().to_dict()["time_s"]["forward"] == approx(3000**2 / 2)

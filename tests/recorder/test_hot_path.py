@@ -15,7 +15,7 @@ from support import Clock, python, script
 
 from stepwatch._recorder import _hot, pure_python
 from stepwatch._recorder.hot_types import ARMED, ON, WAKES_NO_RUN
-from stepwatch._runfile.records import unpack_rows
+from stepwatch._runfile.records import PackedRows, unpack_rows
 
 
 @pytest.fixture(params=[_hot, pure_python], ids=["C", "Python"])
@@ -31,7 +31,7 @@ def make_core(hot, capacity=1 << 17):
 
 def rows(core, *columns):
     _, _, count, _, packed = core.take()
-    unpacked = unpack_rows(packed, count)
+    unpacked = unpack_rows([PackedRows(packed, count)])
     return list(zip(*(getattr(unpacked, name).tolist() for name in columns), strict=True))
 
 

@@ -19,11 +19,11 @@ from stepwatch._analysis.table.step_table import StepTable
 from stepwatch._analysis.table.thread_reader import OnPiece, Thread, ThreadReader
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile import notes, ops
-from stepwatch._runfile.reader import FileReader, Gap, ProcessFile
+from stepwatch._runfile.reader import BatchEnd, FileReader, Gap, ProcessFile
 from stepwatch._runfile.records import Records
 
 _RECENT_READINGS, _TREND_READINGS = 80, 256
-_JOINED_READINGS, _MOST_READINGS = 4096, 500_000  # chunks, and rows
+_JOINED_READINGS, _MOST_READINGS = 256, 500_000  # batches, and rows
 _LARGEST_KEPT_BLOCK = 8 << 20
 _MOST_FOLLOWED_BYTES = 200_000_000  # of files; their tables take some three times that
 _BYTES_A_READER = 300_000  # of a file, for the records that its reader has yet to settle
@@ -132,6 +132,9 @@ class ProcessReader:
                 self._first_gap = found.time if self._first_gap is None else self._first_gap
                 for thread in self._threads.values():
                     thread.add_gap(found.time)
+            elif isinstance(found, BatchEnd):
+                for thread in self._threads.values():
+                    thread.settle_if_due()
             else:
                 self._take(found)
 
@@ -166,8 +169,6 @@ class ProcessReader:
         for track in distinct(about[about > 0]).tolist():
             if track in self._threads or track == 1:
                 self._thread(track).add_backdated(late[about == track])
-        for thread in self._threads.values():
-            thread.settle_if_due()
 
     def _thread(self, track: int) -> ThreadReader:
         if track not in self._threads:

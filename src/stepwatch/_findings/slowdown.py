@@ -174,7 +174,9 @@ def find_passed(job: Job, ledger: Ledger) -> Iterator[Finding]:
             continue
         stretch = _SlowStretch(job, ledger, seconds, slow, np.delete(rows, slice(first, last)))
         which = "steps from about" if steps.is_merged.any() else "steps"
-        cost, step = stretch.claim(slow), _first_step(job, slow)
+        near = rows[max(0, first - 1) : last + 1]  # a merged row there may hold a part of it
+        cost = stretch.claim(np.union1d(slow, near[steps.is_merged[near]]))
+        step = _first_step(job, slow)
         if level := ledger.severity(cost):
             yield Finding(
                 kind=PASSING_STALL,

@@ -14,13 +14,14 @@ from stepwatch._runfile import folders, notes, secrets
 from stepwatch._runfile import format as fmt
 from stepwatch._runfile.chunks import Chunks, NewerVersionError
 from stepwatch._runfile.note_types import Entries, Note
-from stepwatch._runfile.records import Records, unpack_rows
+from stepwatch._runfile.records import PackedRows, Records, unpack_rows
 
 T = TypeVar("T")
 N = TypeVar("N", bound=Note)
 
 _REQUIRED_META = {"role": str, "launch": str, "start": int, "unix_time": float, "pid": int}
 _LISTED_NOTES = (notes.Warning.KIND, notes.Loader.KIND)
+_BATCH_RECORDS, _BATCH_PART = 8192, 16  # at most so many, or that part of the records so far
 
 
 @dataclass
@@ -130,6 +131,13 @@ class Gap:
     time: int
 
 
+class BatchEnd:
+    """Every reader of the file comes here, with the same records and notes so far."""
+
+
+Found = Records | Gap | BatchEnd
+
+
 class FileReader:
     """Reads a file that may still be growing. `file` holds what it has said so far."""
 
@@ -137,9 +145,15 @@ class FileReader:
         self.file = ProcessFile(path)
         self._chunks = Chunks(path)
         self._has_begun = False
+        self._packed: list[PackedRows] = []
+        self._records = self._batch_began = 0
 
-    def read(self) -> Iterator[Records | Gap]:
-        """Yields what was appended since the last call, a chunk at a time."""
+    def read(self) -> Iterator[Found]:
+        """Yields what was appended since the last call, a batch of chunks at a time.
+
+        A day has 170,000 chunks, which may hold a dozen records each. Where a batch ends depends
+        on the file alone, but a gap or the end of what is written may split its records.
+        """
         for kind, content in self._chunks:
             try:
                 found = self._take(kind, content)
@@ -147,6 +161,7 @@ class FileReader:
                 self._chunks.damaged += len(content)
             else:
                 yield from found
+        yield from self._unpacked()
         if not self._has_begun:
             raise fmt.RunFileError(f"{self.file.path} is cut short before its first chunk")
         self.file.problems = list(self._problems())
@@ -162,7 +177,7 @@ class FileReader:
         if dropped := self.file.dropped:
             yield f"{dropped:,} records were dropped: they came faster than the disk took them"
 
-    def _take(self, kind: int, content: bytes) -> list[Records | Gap]:
+    def _take(self, kind: int, content: bytes) -> list[Found]:
         if kind == fmt.META:
             self._take_meta(json.loads(content))
         elif kind == fmt.NOTES:
@@ -192,11 +207,22 @@ class FileReader:
             self._has_begun = True
             self.file.start = self.file.until = time
 
-    def _take_records(self, content: bytes) -> list[Records | Gap]:
+    def _take_records(self, content: bytes) -> list[Found]:
         since, until, own_cost, count, dropped = fmt.RECORDS_HEAD.unpack_from(content)
-        records, file = unpack_rows(content[fmt.RECORDS_HEAD.size :], count), self.file
+        packed, file = PackedRows(content[fmt.RECORDS_HEAD.size :], count), self.file
         self._start_at(since)
-        gaps = [Gap(file.until)] if since > file.until else []
+        found: list[Found] = []
+        if since > file.until:
+            found += *self._unpacked(), Gap(file.until)
         file.until, file.own_cost = max(until, file.until), own_cost
         file.dropped += dropped
-        return [*gaps, records]
+        self._packed += [packed] * bool(count)
+        self._records += count
+        if self._records - self._batch_began >= min(_BATCH_RECORDS, self._records // _BATCH_PART):
+            self._batch_began = self._records
+            found += *self._unpacked(), BatchEnd()
+        return found
+
+    def _unpacked(self) -> list[Records]:
+        packed, self._packed = self._packed, []
+        return [unpack_rows(packed)] if packed else []

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +16,10 @@ from stepwatch._runfile import format as fmt
 from stepwatch._runfile.columns import Flags, Ints, Table
 
 UNRECORDED = 0xFFFF  # the node of a stretch whose records are lost
+
+_WIDTHS = dict(fmt.COLUMNS)
+_FIRST_PLANES = dict(zip(_WIDTHS, itertools.accumulate(_WIDTHS.values(), initial=0), strict=False))
+_HIGH_TRACK = 1 << _FIRST_PLANES["track"] + 1
 
 
 @dataclass(frozen=True)
@@ -39,27 +47,50 @@ class Records(Table):
         return found
 
 
-def unpack_rows(packed: bytes, count: int) -> Records:
-    """The inverse of `format.pack_rows`. Raises ValueError if the sizes disagree."""
-    (mask,) = fmt.PLANE_MASK.unpack_from(packed)
-    if count > fmt.MAX_CHUNK_BYTES // fmt.RECORD_BYTES:
-        raise ValueError("too many records for one chunk")
-    body = np.frombuffer(packed, np.uint8, offset=fmt.PLANE_MASK.size)
-    planes = iter(body.reshape(mask.bit_count(), count))
-    columns: dict[str, NDArray[Any]] = {}
-    for name, width in fmt.COLUMNS:
-        raw = np.zeros((count, width), np.uint8)
-        for byte in range(width):
-            if mask & 1:
-                raw[:, byte] = next(planes)
-            mask >>= 1
-        columns[name] = raw.view(f"<u{width}").ravel().astype(f"=u{width}", copy=False)
-    if count and columns["track"].max() > fmt.MAX_TRACKS:
-        raise ValueError("too many threads")
+class PackedRows:
+    """One chunk's records, as `format.pack_rows` made them. Raises ValueError if they are bad."""
+
+    def __init__(self, packed: bytes, count: int) -> None:
+        (mask,), at = fmt.PLANE_MASK.unpack_from(packed), fmt.PLANE_MASK.size
+        if count > fmt.MAX_CHUNK_BYTES // fmt.RECORD_BYTES:
+            raise ValueError("too many records for one chunk")
+        if len(packed) != at + mask.bit_count() * count:
+            raise ValueError("the planes don't match the count")
+        self.count, self.mask, self.planes = count, mask, dict[int, bytes]()
+        for plane in _planes_in(mask):
+            self.planes[plane], at = packed[at : at + count], at + count
+        if mask & _HIGH_TRACK and _column([self], "track", mask).max(initial=0) > fmt.MAX_TRACKS:
+            raise ValueError("too many threads")
+
+
+@functools.lru_cache(256)
+def _planes_in(mask: int) -> list[int]:
+    return [plane for plane in range(fmt.RECORD_BYTES) if mask >> plane & 1]
+
+
+def _column(chunks: Sequence[PackedRows], name: str, mask: int) -> NDArray[Any]:
+    """`mask` has the planes that any of the chunks holds."""
+    width = _WIDTHS[name]
+    raw = np.zeros((sum(one.count for one in chunks), width), np.uint8)
+    for byte, plane in enumerate(range(_FIRST_PLANES[name], _FIRST_PLANES[name] + width)):
+        if mask >> plane & 1:
+            joined = b"".join([one.planes.get(plane) or bytes(one.count) for one in chunks])
+            raw[:, byte] = np.frombuffer(joined, np.uint8)
+    return raw.view(f"<u{width}").ravel().astype(f"=u{width}", copy=False)
+
+
+def unpack_rows(chunks: Sequence[PackedRows]) -> Records:
+    """Returns the records of some chunks, of which none is empty."""
+    mask = functools.reduce(operator.or_, (one.mask for one in chunks))
+    columns = {name: _column(chunks, name, mask) for name in _WIDTHS}
     zigzag = columns["time"]
     backwards = np.flatnonzero(zigzag.astype(np.uint8) & 1 > 0)
     zigzag >>= np.uint64(1)
     zigzag[backwards] = ~zigzag[backwards]
-    columns["time"] = np.cumsum(zigzag.view(np.int64))
+    deltas = zigzag.view(np.int64)
+    if len(chunks) > 1:  # each chunk's times count from zero
+        firsts = np.cumsum([0, *(one.count for one in chunks[:-1])])
+        deltas[firsts[1:]] -= np.add.reduceat(deltas, firsts)[:-1]
+    columns["time"] = np.cumsum(deltas)
     columns["value"] = columns["value"].view(np.int64)
     return Records(**columns)

@@ -50,9 +50,12 @@ def split(
     sampled = sampled.reshape(len(kinds), len(ROLES))
     position, site, weight = samples
     sample_roles = np.full(len(position), -1)
-    for number in np.flatnonzero(is_gap[position]).tolist():
-        role = sample_roles[number] = role_of(int(site[number]), int(likely[position[number]]))
-        sampled[kind_of[np.searchsorted(at, position[number])], role] += max(1, weight[number])
+    own = np.flatnonzero(is_gap[position])
+    places, place_of = numbered(site[own] * len(ROLES) + likely[position[own]])
+    roles = np.array([role_of(*divmod(one, len(ROLES))) for one in places.tolist()], np.int64)
+    sample_roles[own] = roles[place_of]
+    cells = kind_of[np.searchsorted(at, position[own])], sample_roles[own]
+    np.add.at(sampled, cells, np.maximum(1, weight[own]))
     totals = sampled.sum(axis=1, keepdims=True)
     shares = np.where(totals > 0, sampled / np.maximum(totals, 1), np.eye(len(ROLES))[kind_likely])
     seen = {kind: row for kind, row in zip(kinds.tolist(), sampled, strict=True) if row.any()}
