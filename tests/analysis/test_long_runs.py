@@ -47,7 +47,7 @@ def merging(monkeypatch):
 
     def load():
         monkeypatch.setattr(compaction, "MOST_ROWS", 4000)
-        monkeypatch.setattr(compaction, "_FIRST_ROWS", 100)
+        monkeypatch.setattr(compaction, "_FIRST_ROWS", 1000)
         monkeypatch.setattr(thread_reader, "PIECE_RECORDS", 1000)
         report = sw.load()
         assert report._job.training.table.steps.is_merged.any()
@@ -108,18 +108,27 @@ def test_merging_changes_no_finding(clock, merging, kind, job):
         assert found["step"] == approx(exact["step"], abs=256)  # the steps of a merged row
 
 
-def test_merging_keeps_the_flops_of_a_step(attached, clock, merging):
+def test_merging_keeps_the_flops_and_the_advice_on_workers(attached, clock, merging):
     import torch
+
+    def collate(samples):
+        clock.sleep(0.01)
+        return torch.ones(2, 8)
 
     def job():
         model = torch.nn.Linear(8, 4, bias=False)
-        for _ in range(8000):
-            model(torch.ones(2, 8)).sum().backward()
-            clock.sleep(0.001)
+        for batch in torch.utils.data.DataLoader(range(16_000), 2, collate_fn=collate):
+            model(batch).sum().backward()
+            clock.spend("optimizer", 0.01)
 
-    forward_and_backward = 2 * (2 * 2 * 8 * 4)
-    assert attached(job)["flops"]["per_step"] == forward_and_backward
-    assert merging()["flops"]["per_step"] == forward_and_backward
+    whole, merged = attached(job), merging()
+    assert whole["flops"]["per_step"] == merged["flops"]["per_step"] == 2 * (2 * 2 * 8 * 4)
+    exact, found = (finding(one, "input-bound") for one in (whole, merged))
+    assert found["advice"] == exact["advice"]
+    assert "num_workers=0: add workers" in found["advice"]
+    assert found["prediction"]["bound"] is None
+    for key in ("loop_s", "predicted_loop_s"):
+        assert found["prediction"][key] == approx(exact["prediction"][key], rel=0.05)
 
 
 def test_the_screen_makes_only_the_epochs_that_it_shows(clock, monkeypatch):

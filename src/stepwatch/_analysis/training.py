@@ -46,6 +46,12 @@ class Training:
             found.append(Training(self.process, table, self.steps_before + int(before[rows.start])))
         return found
 
+    def before_merged_rows(self) -> Training | None:
+        """Returns a long run's first steps, which are all apart. None if no rows are merged."""
+        if not (merged := self.table.steps.is_merged).any():
+            return None
+        return Training(self.process, self.table.rows(0, int(merged.argmax())), is_a_part=True)
+
     @cached_property
     def loop_s(self) -> float | None:
         totals = self.table.times.totals(in_loop=True)

@@ -74,10 +74,10 @@ def find_in_short_epochs(job: Job, ledger: Ledger) -> Iterator[Finding]:
     length = training.table.steps.cycles.sum() / max(1, training.table.steps.opens_pass.sum())
     if not is_first.any() or length > thresholds.SHORT_EPOCH:
         return
-    loader, making = training.process.loader, job.replay.making
+    loader, making = training.process.loader, job.replay.of_loader.making
     seconds = float(waits[1:].sum())
     if loader.num_workers and not loader.persistent_workers and making is not None:
-        seconds -= float(making.seconds.mean()) * len(waits)
+        seconds -= float(making.seconds.mean() * training.table.steps.cycles.sum())
         cause, advice = (
             "the loader restarts its workers",
             "Pass persistent_workers=True, or num_workers=0.",

@@ -65,14 +65,14 @@ def find(job: Job, ledger: Ledger) -> Iterator[Finding]:
 
 
 def _is_hand_over(job: Job, waited: float) -> bool:
-    replay = job.replay
-    handing_s = replay.hand_over_s * len(job.training.table)
+    replay = job.replay.of_loader
+    handing_s = replay.hand_over_s * int(job.training.table.steps.cycles.sum())
     return bool(replay.workers and replay.making and handing_s > thresholds.HAND_OVER * waited)
 
 
 def _limit(job: Job, ledger: Ledger) -> tuple[str | None, str]:
     """Returns what limits the loader, and a sentence on it."""
-    making = job.replay.making
+    making = job.replay.of_loader.making
     if making is None or making.cpu_share is None:
         return None, ""
     if making.cpu_share >= loader_model.BUSY:
@@ -92,7 +92,7 @@ def _fix(
     job: Job, limit: str | None, cost: float, work: LoaderWork | None
 ) -> tuple[str, gain.Gain]:
     """Returns the advice and its gain."""
-    replay, remedy = job.replay, work.remedy if work else None
+    replay, remedy = job.replay.of_loader, work.remedy if work else None
     cheaper = (
         "cache the data on a local disk"
         if limit == "storage"

@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwatch._analysis.events.timeline import Timeline
 from stepwatch._runfile import ops
-from stepwatch._runfile.columns import Flags, Floats, Ints, Table
+from stepwatch._runfile.columns import Flags, Floats, Ints, Table, constant, narrow
 from stepwatch._runfile.records import Records
 
 
@@ -114,5 +114,5 @@ def logged_values(records: Records, timeline: Timeline) -> LoggedValues:
 def batches_made(records: Records, timeline: Timeline | None = None) -> BatchesMade:
     own = records.of(ops.LOADED)
     ns = own.subject.astype(np.int64) * 1000
-    at = timeline.position_at(own.time - ns // 2) if timeline else ns * 0
-    return BatchesMade(own.time, at, ns, own.value * 1000)
+    at = timeline.position_at(own.time - ns // 2) if timeline else constant(0, len(ns))
+    return BatchesMade(own.time, at, narrow(ns), narrow(own.value * 1000))

@@ -111,7 +111,7 @@ class ThreadReader:
             rows = min(rows, int(np.searchsorted(timeline.host_time[starts], known)) - 1)
         if rows > 0 and starts[rows] > first:
             cut, context = int(starts[rows]), int(starts[max(0, rows - _CONTEXT_ROWS)])
-        elif timeline.last - first >= _MOST_RECORDS:
+        elif timeline.last - first >= _MOST_RECORDS or self._file.role == "worker":
             cut = context = timeline.last - 1
         else:
             self._until_next_try = min(timeline.last - first, _MOST_RECORDS // 2)

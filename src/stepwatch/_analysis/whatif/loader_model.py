@@ -70,7 +70,7 @@ def in_the_loop(training: Training, has_no_workers: bool) -> BatchCosts | None:
 def in_workers(training: Training, workers: list[Process], count: int) -> BatchCosts | None:
     """None unless the workers' batches can be matched with the steps."""
     steps = training.table.steps
-    made = np.concatenate([_batches_of(worker) for worker in workers])
+    made = np.concatenate([_batches_of(worker, steps.cycle_end[-1]) for worker in workers])
     made = made[np.argsort(made["end"])]
     firsts = np.flatnonzero(steps.opens_pass | (np.arange(len(steps)) == 0))
     step_began = steps.host_start
@@ -89,6 +89,7 @@ def in_workers(training: Training, workers: list[Process], count: int) -> BatchC
     cpu = np.minimum(made["cpu"], made["end"] - made["began"]) / 1e9
     off_cpu = (made["end"] - made["began"]) / 1e9 - cpu
     delay = sum(worker.highest(Counter.RUN_DELAY_MS) for worker in workers) / 1e3
+    delay *= len(made) / sum(len(worker.batches_made) for worker in workers)
     seconds = cpu + off_cpu * max(0.0, 1 - delay / max(float(off_cpu.sum()), 1e-9))
     cpu_share = float(made["cpu"].sum()) / 1e9 / max(float(seconds.sum()), 1e-9)
 
@@ -126,11 +127,11 @@ def _median(seconds: Floats) -> float | None:
     return float(np.median(seconds)) if len(seconds) >= _FEWEST_HAND_OVERS else None
 
 
-def _batches_of(worker: Process) -> Batches:
-    own, end = worker.batches_made, worker.batches_made.end
+def _batches_of(worker: Process, until: int) -> Batches:
+    own = worker.batches_made[worker.batches_made.end <= until]
     fields = [(name, np.int64) for name in ("began", "end", "cpu", "worker")]
-    made = np.zeros(len(end), [*fields, ("is_first", bool)])
-    made["began"], made["end"] = end - own.ns, end
+    made = np.zeros(len(own), [*fields, ("is_first", bool)])
+    made["began"], made["end"] = own.end - own.ns, own.end
     made["cpu"], made["worker"] = own.cpu_ns, worker.worker_number
     made["is_first"][:1] = True
     return made

@@ -29,6 +29,12 @@ class Prediction:
     ) -> Prediction:
         return Prediction(loop_s, seconds, [low, high], loop_s / max(seconds, 1e-9), bound)
 
+    def scaled_to(self, loop_s: float) -> Prediction:
+        """Returns the same gain for a loop of another length."""
+        times = (self.predicted_loop_s, *self.predicted_range_s)
+        seconds, low, high = (one * loop_s / self.loop_s for one in times)
+        return Prediction.of(loop_s, seconds, low, high, self.bound)
+
 
 @dataclass(frozen=True)
 class Answer(Prediction):

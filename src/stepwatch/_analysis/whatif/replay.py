@@ -51,6 +51,18 @@ class Replay:
         self._trainer_cores, self._undelayed = self._use_of_cores()
         self._as_recorded = self._seconds(Change(), self.making) if self.making else self._loop_s
         self._misfit = abs(self._as_recorded / max(self._loop_s, 1e-9) - 1)
+        first = training.before_merged_rows()
+        early = Replay(first, workers, busy) if first else None
+        # A long run's loader is modelled on its first steps, if they are like the rest.
+        self.of_loader: Replay = early if early and self._is_like(early) else self
+
+    def _is_like(self, other: Replay) -> bool:
+        """Whether a step's wait and its other time are about the same in both."""
+        own, others = (
+            np.array((one._wait_s, one._loop_s - one._wait_s)) / one._table.steps.count.sum()
+            for one in (self, other)
+        )
+        return bool(np.abs(own - others).sum() <= _MOST_MISFIT * own.sum())
 
     def _making(self, workers: list[Process]) -> BatchCosts | None:
         if (self._table.steps.count != 1).any():
@@ -94,6 +106,8 @@ class Replay:
 
     def predict(self, change: Change) -> Prediction:
         """A rerun may meet a quiet machine or a busier one, so its load widens the range."""
+        if self.of_loader is not self and change.faster.keys() <= {phases.DATA, phases.COMPUTE}:
+            return self.of_loader.predict(change).scaled_to(self._loop_s)
         found = self._predict(change)
         low, high = found.predicted_range_s
         if not change.faster.keys() & {*phases.MODEL_WORK}:
