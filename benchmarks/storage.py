@@ -1,6 +1,6 @@
 """What long runs cost to keep and to read, each at one size and at ten times that.
 
-Give `marked`, `attached` or `listed` to run only those parts.
+Give `marked`, `attached`, `day` or `listed` to run only those parts.
 """
 
 import itertools
@@ -37,19 +37,23 @@ def marked_job(steps):
     print(json.dumps({"memory": memory, "ended": time.time()}))
 
 
-def attached_job(workers="0"):
+def attached_job(workers=0, epoch=EPOCH, step_s=0):
     import torch
 
     model, loss_of = torch.nn.Linear(4, 2), torch.nn.CrossEntropyLoss()
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    data = torch.utils.data.TensorDataset(torch.randn(4 * EPOCH, 4), torch.ones(4 * EPOCH).long())
-    in_workers = {"num_workers": int(workers), "persistent_workers": workers != "0"}
-    loader = torch.utils.data.DataLoader(data, batch_size=4, **in_workers)
+    workers, samples, step_s = int(workers), 4 * int(epoch), float(step_s)
+    data = torch.utils.data.TensorDataset(torch.randn(samples, 4), torch.ones(samples).long())
+    loader = torch.utils.data.DataLoader(
+        data, 4, num_workers=workers, persistent_workers=workers > 0
+    )
     for _ in range(3):
         for inputs, labels in loader:
             optimizer.zero_grad()
             loss_of(model(inputs), labels).backward()
             optimizer.step()
+            if step_s:
+                time.sleep(step_s)
 
 
 def refreshes(run, copy):
@@ -82,10 +86,10 @@ def refreshes(run, copy):
     print(json.dumps([statistics.median(terminal[1:]), statistics.median(web[1:])]))
 
 
-def lengthened(run, folder, steps):
+def lengthened(run, folder, epochs):
     from long_runs import lengthen
 
-    lengthen(run, folder, int(steps) // EPOCH - 3)
+    lengthen(run, folder, int(epochs) - 3)
 
 
 def call(*command):
@@ -134,8 +138,15 @@ def attached():
     call(*STEPWATCH, "run", "--quiet", "--out", "attached", __file__, "attached_job")
     for millions in (1, 10):
         steps, folder = millions * 10**6, f"attached-{millions}"
-        call(sys.executable, __file__, "lengthened", "attached", folder, steps)
+        call(sys.executable, __file__, "lengthened", "attached", folder, steps // EPOCH)
         show_reading(f"{millions}M attached", folder, steps)
+
+
+def day():
+    """The same job with two workers and steps of half a second, made a day long."""
+    call(*STEPWATCH, "run", "--quiet", "--out", "slow", __file__, "attached_job", 2, 40, 0.5)
+    call(sys.executable, __file__, "lengthened", "slow", "day", 172_800 // 40)
+    show_reading("a day with two workers", "day", 172_800)
 
 
 def listed():
@@ -151,7 +162,7 @@ def listed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (marked, attached, listed)}
+    parts = {part.__name__: part for part in (marked, attached, day, listed)}
     if sys.argv[1:] and sys.argv[1] not in parts:
         globals()[sys.argv[1]](*sys.argv[2:])
     else:
