@@ -108,6 +108,14 @@ def test_merging_changes_no_finding(clock, merging, kind, job):
         assert found["step"] == approx(exact["step"], abs=256)  # the steps of a merged row
 
 
+def test_one_batch_of_unknown_size_leaves_the_samples_unknown_when_merged(clock, merging):
+    with sw.record(quiet=True):
+        for _ in sw.steps(range(8000), size=lambda step: -1 if step == 2000 else 4):
+            clock.spend("forward", 0.01)
+    assert sw.load().to_dict()["train"]["samples"] is None
+    assert merging()["train"]["samples"] is None
+
+
 def test_merging_keeps_the_flops_and_the_advice_on_workers(attached, clock, merging):
     import torch
 

@@ -106,8 +106,8 @@ class TimedPass:
             feed.given, feed.spent = 0, False
         self._tally: Feed | TimedPass = feed if feed.is_iterator else self
         self.given = 0
-        uncounted = time.perf_counter_ns() - core.cost_ns
-        opens_training = fresh and not feed.validates and _WAIT.ready()
+        opens_training = _WAIT.ready() and fresh and not feed.validates
+        uncounted = time.perf_counter_ns() - core.cost_ns  # after `ready`, which may open a run
         if opens_training:  # before the wait, of which our own work is no part
             self._announce()
         timed = self._start_step(fresh)

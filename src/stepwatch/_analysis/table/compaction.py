@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stepwatch._analysis.events.tables import UNKNOWN
 from stepwatch._analysis.table import stalls
 from stepwatch._analysis.table.node_times import OUTSIDE, NodeTimes
 from stepwatch._analysis.table.step_table import LineSamples, Metrics, Steps, StepTable
@@ -21,6 +22,7 @@ RECURRING = (phases.ROLLOUT, phases.VALIDATION, phases.CHECKPOINT, phases.STARTU
 
 _FROM_THE_FIRST = ("start", "host_start", "epoch", "opens_pass", "opens_training")
 _FROM_THE_LAST = ("end", "cycle_end")
+_MAY_BE_UNKNOWN = ("samples", "tokens", "environment_steps")
 
 
 def compacted(table: StepTable) -> StepTable:
@@ -125,6 +127,8 @@ def _merged(steps: Steps, firsts: Ints) -> Steps:
     lasts = np.append(firsts[1:], len(steps)) - 1
     columns |= {name: vars(steps)[name][lasts] for name in _FROM_THE_LAST}
     columns["is_whole"] = np.logical_and.reduceat(steps.is_whole, firsts)
+    for name in _MAY_BE_UNKNOWN:
+        columns[name][np.minimum.reduceat(vars(steps)[name], firsts) < 0] = UNKNOWN
     return Steps(**columns)
 
 
