@@ -8,6 +8,7 @@ import contextlib
 import math
 import os
 import random
+import shlex
 import statistics
 import tempfile
 import time
@@ -34,6 +35,7 @@ class Side:
 
     def __init__(self, command, folder):
         self.folder, self.turns, self.cpu_s = folder, [], 0.0  # a turn is steps and seconds
+        self._command = shlex.join(map(str, command))
         folder.mkdir()
         os.mkfifo(folder / "go")
         os.mkfifo(folder / "done")
@@ -52,8 +54,8 @@ class Side:
         self._each(psutil.Process.resume)
         print(calls, file=self._go)
         if not (answer := self._done.readline()):
-            self._process.wait()
-            raise SystemExit(f"A job has ended:\n{(self.folder / 'output').read_text()}")
+            status, output = self._process.wait(), (self.folder / "output").read_text()
+            raise SystemExit(f"{self._command} has ended with status {status}:\n{output}")
         steps, seconds = answer.split()
         self._each(psutil.Process.suspend)
         self.turns.append((int(steps), float(seconds)))
