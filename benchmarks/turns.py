@@ -35,7 +35,6 @@ class Side:
 
     def __init__(self, command, folder):
         self.folder, self.turns, self.cpu_s = folder, [], 0.0  # a turn is steps and seconds
-        self._command = shlex.join(map(str, command))
         folder.mkdir()
         os.mkfifo(folder / "go")
         os.mkfifo(folder / "done")
@@ -55,7 +54,8 @@ class Side:
         print(calls, file=self._go)
         if not (answer := self._done.readline()):
             status, output = self._process.wait(), (self.folder / "output").read_text()
-            raise SystemExit(f"{self._command} has ended with status {status}:\n{output}")
+            command = shlex.join(map(str, self._process.args))
+            raise SystemExit(f"{command} has ended with status {status}:\n{output}")
         steps, seconds = answer.split()
         self._each(psutil.Process.suspend)
         self.turns.append((int(steps), float(seconds)))

@@ -50,7 +50,7 @@ class Training:
         """Returns a long run's first steps, which are all apart. None if no rows are merged."""
         if not (merged := self.table.steps.is_merged).any():
             return None
-        return Training(self.process, self.table.rows(0, int(merged.argmax())), is_a_part=True)
+        return Training(self.process, self.table.rows(0, int(merged.argmax())))
 
     @cached_property
     def loop_s(self) -> float | None:

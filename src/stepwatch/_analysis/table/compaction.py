@@ -92,13 +92,18 @@ def merged(table: StepTable) -> tuple[StepTable, Ints]:
 
 def _unusual_rows(table: StepTable, stall_s: Floats) -> Ints:
     """Returns the latest of each kind, which no other crowds out, and the longest stalls."""
-    steps, occasions, stalled = table.steps, table.occasions, np.flatnonzero(stall_s)
-    kinds = [stalled, np.flatnonzero(steps.opens_pass | (np.diff(steps.epoch, prepend=0) != 0))]
+    occasions, stalled = table.occasions, np.flatnonzero(stall_s)
+    kinds = [stalled, np.flatnonzero(_opens_epoch_or_pass(table.steps))]
     for phase in (phases.VALIDATION, phases.CHECKPOINT, phases.COMPILE):
         own = table.tree.booked_to(phase)[occasions.node] & (occasions.row >= 0)
         kinds.append(occasions.row[own])
     longest = stalled[np.argsort(stall_s[stalled], kind="stable")[-RECENT_EVENTS:]]
     return np.concatenate([longest, *(rows[-MOST_ROWS // 16 :] for rows in kinds)])
+
+
+def _opens_epoch_or_pass(steps: Steps) -> Flags:
+    opens: Flags = np.diff(steps.epoch, prepend=0).astype(bool) | steps.opens_pass
+    return opens
 
 
 def _thinned(samples: LineSamples) -> LineSamples:
@@ -110,7 +115,7 @@ def _thinned(samples: LineSamples) -> LineSamples:
 
 def _stay_apart(table: StepTable) -> Flags:
     steps, apart = table.steps, np.arange(len(table)) >= len(table) - RECENT_ROWS
-    opens = np.diff(steps.epoch, prepend=0).astype(bool) | steps.opens_pass
+    opens = _opens_epoch_or_pass(steps)
     events = [table.seconds_of(phase) > 0 for phase in RECURRING]
     events += [stalls.excess_s(table, table.training_s) > 0, opens, np.append(opens[1:], False)]
     for happened in (*events, steps.opens_training):
