@@ -28,6 +28,15 @@
 
 static inline int is_set(PyObject *callback) { return callback && callback != Py_None; }
 
+/* A function of Python's that is not in the stable ABI of 3.10, or NULL. */
+static inline void *exported(const char *name) {
+#ifdef _WIN32
+    return NULL;
+#else
+    return dlsym(RTLD_DEFAULT, name);
+#endif
+}
+
 static inline void release(PyObject *self) {
     PyObject *type = (PyObject *)Py_TYPE(self);
     PyObject_Free(self);

@@ -9,16 +9,28 @@ static uint64_t mixed_with_identity(uint64_t key, PyObject *owned) {
     return mixed(key, (uintptr_t)owned);
 }
 
+static int offset_by_attribute(PyObject *frame) {
+    PyObject *offset = PyObject_GetAttr(frame, F_LASTI);
+    int found = offset ? (int)PyLong_AsLong(offset) : -1;
+    Py_XDECREF(offset);
+    return found;
+}
+
+static PyObject *caller_by_attribute(PyObject *frame) { return PyObject_GetAttr(frame, F_BACK); }
+
+/* Python's own functions take the place of these, where it has them. */
+static int (*offset_in)(PyObject *frame) = offset_by_attribute;
+static PyObject *(*caller_of)(PyObject *frame) = caller_by_attribute;
+
 uint64_t key_of_place(Core *core, int frames, PyObject *subject) {
     uint64_t key = mixed(mixed(1, (uint64_t)core->memo_epoch), thread_key());
     if (subject) key = mixed(mixed(key, (uintptr_t)subject), (uintptr_t)Py_TYPE(subject));
     PyObject *frame = frames > 0 ? Py_XNewRef((PyObject *)PyEval_GetFrame()) : NULL;
-    while (frames-- && is_set(frame) && !PyErr_Occurred()) {
-        key = mixed_with_identity(key, (PyObject *)PyFrame_GetCode((PyFrameObject *)frame));
-        PyObject *offset = PyObject_GetAttr(frame, F_LASTI), *callee = frame;
-        if (offset) key = mixed(key, (uint64_t)PyLong_AsLong(offset));
-        frame = offset && frames ? PyObject_GetAttr(callee, F_BACK) : NULL;
-        Py_XDECREF(offset);
+    while (is_set(frame)) {
+        PyObject *callee = frame;
+        key = mixed_with_identity(key, (PyObject *)PyFrame_GetCode((PyFrameObject *)callee));
+        key = mixed(key, (uint64_t)offset_in(callee));
+        frame = --frames ? caller_of(callee) : NULL;
         Py_DECREF(callee);
     }
     Py_XDECREF(frame);
@@ -29,7 +41,7 @@ uint64_t key_of_place(Core *core, int frames, PyObject *subject) {
 static uint64_t key_of(Memo *memo, Arguments *given) {
     PyObject *subject = memo->by_subject ? positional_at(given, 0) : NULL;
     uint64_t key = key_of_place(memo->core, memo->frames, subject);
-    if (subject && is_set(memo->grad_enabled) && !PyErr_Occurred()) {
+    if (subject && memo->grad_enabled && !PyErr_Occurred()) {
         key = mixed_with_identity(key, PyObject_CallNoArgs(memo->grad_enabled));
         if (!PyErr_Occurred()) key = mixed_with_identity(key, PyObject_GetAttr(subject, TRAINING));
     }
@@ -39,6 +51,13 @@ static uint64_t key_of(Memo *memo, Arguments *given) {
 static int64_t length_at(PyObject *shape, Py_ssize_t axis) {
     PyObject *length = axis < PyTuple_Size(shape) ? PyTuple_GetItem(shape, axis) : NULL;
     return length && PyLong_CheckExact(length) ? PyLong_AsLongLong(length) : 0;
+}
+
+static PyObject *shape_of(Memo *memo, PyObject *tensor) {
+    PyObject *is_observed = PyObject_CallFunctionObjArgs(memo->is_observed, tensor, NULL);
+    Py_XDECREF(is_observed);
+    if (is_observed == Py_False) return PyObject_GetAttr(tensor, SHAPE);
+    return is_observed ? PyObject_CallFunctionObjArgs(memo->shape_of, tensor, NULL) : NULL;
 }
 
 /* 1 and the mark, or 0 if `describe` must be asked. It leaves no error set. */
@@ -51,7 +70,7 @@ int recall(Memo *memo, Arguments *given, uint64_t *key, Mark *mark) {
     if (slot.argument) {
         PyObject *input = PyLong_Check(slot.argument) ? positional_at(given, PyLong_AsSsize_t(slot.argument))
                                                       : keyword_named(given, slot.argument);
-        PyObject *shape = input && (PyObject *)Py_TYPE(input) == memo->tensor ? PyObject_GetAttr(input, SHAPE) : NULL;
+        PyObject *shape = input && (PyObject *)Py_TYPE(input) == memo->tensor ? shape_of(memo, input) : NULL;
         int64_t rows = shape && PyTuple_Check(shape) ? length_at(shape, 0) : 0, columns = rows ? length_at(shape, 1) : 0;
         Py_XDECREF(shape);
         if (rows <= 0 || PyErr_Occurred()) return PyErr_Clear(), 0;
@@ -91,15 +110,16 @@ static PyObject *memo_call(Memo *memo, PyObject *args, PyObject *kwargs) {
 }
 
 static PyObject *memo_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *core, *describe, *grad_enabled, *tensor;
+    PyObject *core, *describe, *tensors = NULL;
     int frames, by_subject;
-    if (!PyArg_ParseTuple(args, "O!OipOO", CoreType, &core, &describe, &frames, &by_subject, &grad_enabled, &tensor))
+    if (!PyArg_ParseTuple(args, "O!Oip|O!", CoreType, &core, &describe, &frames, &by_subject, &PyTuple_Type, &tensors))
         return NULL;
     Memo *memo = (Memo *)PyType_GenericAlloc(type, 0);
     if (!memo) return NULL;
-    memo->core = (Core *)Py_NewRef(core), memo->describe = Py_NewRef(describe);
-    memo->grad_enabled = Py_NewRef(grad_enabled), memo->tensor = Py_NewRef(tensor);
+    memo->core = (Core *)Py_NewRef(core), memo->describe = Py_NewRef(describe), memo->tensors = Py_XNewRef(tensors);
     memo->frames = frames, memo->by_subject = by_subject;
+    if (tensors && !PyArg_ParseTuple(tensors, "OOOO", &memo->grad_enabled, &memo->tensor, &memo->is_observed, &memo->shape_of))
+        Py_CLEAR(memo);
     return (PyObject *)memo;
 }
 
@@ -107,12 +127,14 @@ static void memo_dealloc(Memo *memo) {
     for (int i = 0; i < MEMO_SLOTS; i++) Py_XDECREF(memo->slots[i].argument);
     Py_DECREF(memo->core);
     Py_DECREF(memo->describe);
-    Py_DECREF(memo->grad_enabled);
-    Py_DECREF(memo->tensor);
+    Py_XDECREF(memo->tensors);
     release((PyObject *)memo);
 }
 
-int intern_memo_names(void) {
+int prepare_memos(void) {
+    void *get_offset = exported("PyFrame_GetLasti"), *get_caller = exported("PyFrame_GetBack");
+    if (get_offset) offset_in = (int (*)(PyObject *))get_offset;
+    if (get_caller) caller_of = (PyObject * (*)(PyObject *)) get_caller;
     return (F_BACK = PyUnicode_InternFromString("f_back")) && (F_LASTI = PyUnicode_InternFromString("f_lasti")) &&
            (TRAINING = PyUnicode_InternFromString("training")) && (SHAPE = PyUnicode_InternFromString("shape"));
 }

@@ -15,7 +15,8 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     Core *core;
-    PyObject *describe, *grad_enabled, *tensor;
+    PyObject *describe, *tensors;
+    PyObject *grad_enabled, *tensor, *is_observed, *shape_of; /* the items of `tensors`, or NULL */
     int frames, by_subject;
     Slot slots[MEMO_SLOTS];
 } Memo;
@@ -31,4 +32,4 @@ static inline uint64_t mixed(uint64_t key, uint64_t part) {
 /* Of this thread, the places in its innermost frames, and a subject or NULL. It may leave an error set. */
 uint64_t key_of_place(Core *core, int frames, PyObject *subject);
 int recall(Memo *memo, Arguments *given, uint64_t *key, Mark *mark);
-int intern_memo_names(void);
+int prepare_memos(void);

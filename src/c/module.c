@@ -1,6 +1,7 @@
 /* The module stepwatch._recorder._hot. */
 #include "loader.h"
 #include "memo.h"
+#include "outline.h"
 #include "probe.h"
 #include "replay.h"
 #include "stacks.h"
@@ -16,6 +17,7 @@ static PyType_Spec specs[] = {
     {"stepwatch._recorder._hot.Memo", sizeof(Memo), 0, FLAGS, memo_slots},
     {"stepwatch._recorder._hot.FastPath", sizeof(FastPath), 0, FLAGS, fast_path_slots},
     {"stepwatch._recorder._hot.Replayer", sizeof(Replayer), 0, FLAGS | Py_TPFLAGS_HAVE_GC, replayer_slots},
+    {"stepwatch._recorder._hot.OutlineCache", sizeof(OutlineCache), 0, FLAGS, outline_cache_slots},
 };
 
 static PyMethodDef functions[] = {
@@ -40,18 +42,16 @@ static PyObject *imported(const char *module_name, const char *name) {
 }
 
 PyMODINIT_FUNC PyInit__hot(void) {
-#ifndef _WIN32
-    call_with_vector = (Vectorcall)dlsym(RTLD_DEFAULT, "PyObject_Vectorcall");
-#endif
+    call_with_vector = (Vectorcall)exported("PyObject_Vectorcall");
     if (!((MethodType = imported("types", "MethodType")) && (GeneratorType = imported("types", "GeneratorType")) &&
-          (CallFailed = imported("stepwatch._recorder.hot_types", "CallFailed")) && intern_memo_names() &&
+          (CallFailed = imported("stepwatch._recorder.hot_types", "CallFailed")) && prepare_memos() &&
           intern_loader_names() && intern_stack_names()))
         return NULL;
     PyObject *module = PyModule_Create(&definition), *stand_in;
     if (module && !((CoreType = add_type(module, &specs[0])) && (SpanType = add_type(module, &specs[1])) &&
                     (ProbeType = add_type(module, &specs[2])) && (stand_in = add_type(module, &specs[3])) &&
                     (MemoType = add_type(module, &specs[4])) && (FastPathType = add_type(module, &specs[5])) &&
-                    (ReplayerType = add_type(module, &specs[6])) &&
+                    (ReplayerType = add_type(module, &specs[6])) && add_type(module, &specs[7]) &&
                     bind_once(stand_in, "__enter__", 0) && bind_once(stand_in, "__exit__", 1)))
         Py_CLEAR(module);
     return module;

@@ -66,6 +66,25 @@ def test_transfer(attached):
     assert busy(attached(job)) == steps_of(6) | {"transfer": 18}
 
 
+def test_a_mode_of_the_jobs_is_shown_only_the_jobs_own_calls(attached):
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            shown.append(function)
+            return function(*args, **(kwargs or {}))
+
+    def job():
+        model, optimizer = make()
+        with Noting():
+            for _ in range(20):
+                learn(model, optimizer, torch.ones(4, 3))
+
+    shown = []
+    job()
+    bare, shown = shown, []
+    assert counts(attached(job))[:3] == (20, 20, 80)
+    assert shown == bare
+
+
 @pytest.mark.parametrize(("every", "updates"), [(8, 2), (5, 4)])
 def test_accumulation(attached, every, updates):
     def job():

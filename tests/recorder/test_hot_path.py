@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import itertools
+import operator
 import signal
 import sys
 import threading
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 from support import Clock, python, script
 
 from stepwatch._recorder import _hot, pure_python
-from stepwatch._recorder.hot_types import ARMED, ON, WAKES_NO_RUN
+from stepwatch._recorder.hot_types import ARMED, ON, WAKES_NO_RUN, Tensors
 from stepwatch._runfile.records import PackedRows, unpack_rows
 
 
@@ -335,7 +337,8 @@ def test_a_memo_asks_once_for_each_place_subject_and_mode():
         asked.append(frame.f_lineno)
         return 0, 0, (len(asked), 1 if len(args) > 1 else "inputs", False)
 
-    memo = _hot.Memo(core, describe, 2, True, lambda: modes[0], Tensor)
+    tensors = Tensors(lambda: modes[0], Tensor, lambda _: False, None)
+    memo = _hot.Memo(core, describe, 2, True, tensors)
     probe = _hot.Probe(core, lambda *_, **__: None, _hot.Span(core, 1, 0, 0), 5, 0, memo, False)
     model, other = (type("Model", (), {"training": True})() for _ in range(2))
     for subject in (model, model, other, model):
@@ -360,10 +363,49 @@ def test_a_memo_that_counts_down_asks_again_when_the_count_is_out():
         core.countdown = 3
         return 0, 1, (1, None, True)
 
-    memo = _hot.Memo(core, describe, 1, False, None, None)
+    memo = _hot.Memo(core, describe, 1, False)
     for step in range(10):  # noqa: B007
         assert memo() == (0, 1)
     assert asked == [0, 4, 8]
+
+
+def outline_reader(kind):
+    return {Tensor: operator.attrgetter("shape"), int: type, str: str}.get(kind)
+
+
+leaves = st.sampled_from([1, 2, "a", "b", None, (3,), (3, 4)]).map(
+    lambda one: Tensor(*one) if type(one) is tuple else one
+)
+nests = st.recursive(
+    leaves,
+    lambda parts: st.lists(parts).flatmap(
+        lambda own: st.sampled_from([own, tuple(own), dict(enumerate(own))])
+    ),
+    max_leaves=30,
+)
+
+
+@given(st.lists(st.tuples(nests, st.sampled_from([None, "this", "that"])), max_size=30))
+def test_an_outline_cache_answers_as_its_function_would(calls):
+    def outline(part):
+        if type(part) in (tuple, list, dict):
+            return type(part), [*map(outline, part.values() if type(part) is dict else part)]
+        return (outline_reader(type(part)) or repr)(part)
+
+    def function(*args, **kwargs):
+        return outline(args), [*kwargs], outline(kwargs)
+
+    cache = _hot.OutlineCache(function, outline_reader)
+    for nest, keyword in calls:
+        args, kwargs = ((), {keyword: nest}) if keyword else ((nest,), {})
+        assert cache(*args, **kwargs) == function(*args, **kwargs)
+
+
+def test_an_outline_cache_asks_only_for_a_new_outline_or_for_none():
+    asked = itertools.count()
+    cache = _hot.OutlineCache(lambda _: next(asked), outline_reader)
+    batches = [[Tensor(8), 1], [Tensor(8), 2], [Tensor(3), 1], [None], [None], [1] * 24, [1] * 24]
+    assert [*map(cache, batches)] == [0, 0, 1, 2, 3, 4, 5]
 
 
 def test_a_span_that_wakes_no_run_is_recorded_only_in_one_that_is_awake(hot):

@@ -220,14 +220,16 @@ def test_a_long_run_is_reported_at_exit_too(monkeypatch, capfd):
     assert "9 steps" in report
 
 
-@pytest.mark.parametrize(("options", "watched"), [([], 7), (["--every-step"], 100)])
+@pytest.mark.parametrize(("options", "watched"), [([], 7), (["--every-step"], 1000)])
 def test_short_steps_on_a_device_are_all_followed_only_if_asked(options, watched):
     source = """
         from stepwatch._devices import waiter
         from stepwatch._recorder.hot import core
 
-        core.clock, waits = lambda now=core.now(): now, []
-        for _ in range(100):
+        now, waits = core.now(), []
+        core.clock = lambda: now
+        for _ in range(1000):
+            now += 100_000
             waiter.watch(lambda: waits.append(1))
             waiter.last_done()
         print(len(waits))

@@ -41,5 +41,5 @@ def _describe_vector(frame: FrameType, args: tuple[Any, ...], kwargs: object) ->
     return 0, width, (width, None, False)
 
 
-_VECTORS = Memo(core, _describe_vector, 0, True, None, None)
-_SINGLES = Memo(core, lambda *_: (0, 1, (1, None, False)), 0, False, None, None)
+_VECTORS = Memo(core, _describe_vector, 0, True)
+_SINGLES = Memo(core, lambda *_: (0, 1, (1, None, False)), 0, False)

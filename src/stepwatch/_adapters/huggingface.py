@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from stepwatch._adapters import spans, trainer
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, within
 from stepwatch._passive import attribute, length_of
+from stepwatch._passive.storage import instance_dict
 from stepwatch._recorder.batch_sizes import batch_size
 from stepwatch._runfile import phases
-
-_RARE_EVENTS = ("on_epoch_begin", "on_epoch_end", "on_log", "on_train_end")
 
 
 def attach_trainer(patches: Patches, module: Any) -> None:
     steps, older = _TrainerSteps(), _OlderTrainerSteps()
     if patches.advise(module, "Trainer.get_batch_samples", steps.time_fetch, None):
-        patches.advise(module, "CallbackHandler.call_event", steps.on_event, "steps")
+        _attach_events(patches, module.CallbackHandler, carries_over=False)
+        patches.advise(module, "CallbackHandler.on_substep_end", steps.after_substep, "steps")
     elif patches.advise(module, "Trainer._prepare_inputs", older.see, "steps"):
+        _attach_events(patches, module.CallbackHandler, carries_over=True)
         patches.advise(module, "CallbackHandler.call_event", older.on_event, "steps")
         patches.advise(module, "Trainer._maybe_log_save_evaluate", older.after_update, "steps")
     patches.time(module, "Trainer.evaluate", spans.VALIDATION, phases.VALIDATION)
     patches.time(module, "Trainer._save_checkpoint", spans.CHECKPOINT, phases.CHECKPOINT)
     patches.time(module, "Trainer.save_model", spans.CHECKPOINT, None)
+
+
+def _attach_events(patches: Patches, handler: type, *, carries_over: bool) -> None:
+    """An epoch's evaluation and its checkpoint come after `on_epoch_end`."""
+    patches.advise(handler, "on_epoch_begin", partial(_epoch_starts, carries_over), "epochs")
+    patches.advise(handler, "on_epoch_end", lambda *_, **__: trainer.steps_end(), "epochs")
+    patches.advise(handler, "on_train_end", lambda *_, **__: trainer.epoch_ends(), "epochs")
+    patches.advise(handler, "on_log", _log, None)
 
 
 def attach_models(patches: Patches, module: Any) -> None:
@@ -48,7 +58,7 @@ class _TrainerSteps:
         trainer.step_starts()
         fetched = yield from within(spans.DATA)
         # In trl, each step fetches the prompts of a whole generation, and learns from its part.
-        parts = attribute(attribute(owner, "args"), "steps_per_generation") or 1
+        parts = instance_dict(attribute(owner, "args")).get("steps_per_generation") or 1
         self._waiting = [(batch_size(one) // parts, trainer.tokens_in(one)) for one in fetched[0]]
         self._next_batch()
 
@@ -56,14 +66,7 @@ class _TrainerSteps:
         if self._waiting:
             trainer.step_has_batch(*self._waiting.pop(0))
 
-    def on_event(
-        self, handler: Any, event: str, args: Any, state: Any, *_: Any, **kwargs: Any
-    ) -> Advised | None:
-        if event in _RARE_EVENTS:
-            _on_rare_event(handler, event, args, state, kwargs.get("logs"))
-        return self._after_substep() if event == "on_substep_end" else None
-
-    def _after_substep(self) -> Advised:
+    def after_substep(self, *_: Any, **__: Any) -> Advised:
         control = yield
         if not (control.should_epoch_stop or control.should_training_stop):
             trainer.step_starts()
@@ -81,11 +84,7 @@ class _OlderTrainerSteps:
             self._awaits_batch = False
             trainer.step_has_batch(batch_size(inputs), trainer.tokens_in(inputs))
 
-    def on_event(
-        self, handler: Any, event: str, args: Any, state: Any, *_: Any, **kwargs: Any
-    ) -> Advised:
-        if event in _RARE_EVENTS:
-            _on_rare_event(handler, event, args, state, kwargs.get("logs"), carries_over=True)
+    def on_event(self, handler: Any, event: str, *_: Any, **__: Any) -> Advised:
         if event == "on_epoch_end":
             self._is_in_an_epoch = self._awaits_batch = False
         elif event in ("on_substep_end", "on_step_end"):
@@ -104,29 +103,26 @@ class _OlderTrainerSteps:
             trainer.step_starts()
 
 
-def _on_rare_event(
-    handler: Any, event: str, args: Any, state: Any, logs: Any, *, carries_over: bool = False
+def _epoch_starts(
+    carries_over: bool, handler: Any, args: Any, state: Any, *_: Any, **__: Any
 ) -> None:
-    if event == "on_epoch_begin":
-        per_update, number = args.gradient_accumulation_steps, int(state.epoch or 0)
-        length = length_of(handler.train_dataloader)
+    per_update, number = args.gradient_accumulation_steps, int(state.epoch or 0)
+    length = length_of(handler.train_dataloader)
 
-        def steps_in(updates: int) -> int:
-            """An epoch's last update may have fewer steps."""
-            # Before 4.46, the steps that are left over count towards the next epoch's first update.
-            if not length or (carries_over and length > per_update):
-                return int(updates * per_update)
-            epochs, rest = divmod(updates, -(-length // per_update))
-            return int(epochs * length + rest * per_update)
+    def steps_in(updates: int) -> int:
+        """An epoch's last update may have fewer steps."""
+        # Before 4.46, the steps that are left over count towards the next epoch's first update.
+        if not length or (carries_over and length > per_update):
+            return int(updates * per_update)
+        epochs, rest = divmod(updates, -(-length // per_update))
+        return int(epochs * length + rest * per_update)
 
-        epochs = state.num_train_epochs if length else None
-        trainer.plan(epochs=epochs, steps=steps_in(state.max_steps), steps_per_epoch=length)
-        trainer.loads_from(handler.train_dataloader)
-        trainer.resumes_at(steps_in(state.global_step))
-        trainer.epoch_starts(number)
-    elif event == "on_epoch_end":  # its evaluation and its checkpoint are still to come
-        trainer.steps_end()
-    elif event == "on_log":
-        trainer.log({"loss": logs.get("loss"), "val_loss": logs.get("eval_loss")})
-    else:
-        trainer.epoch_ends()
+    epochs = state.num_train_epochs if length else None
+    trainer.plan(epochs=epochs, steps=steps_in(state.max_steps), steps_per_epoch=length)
+    trainer.loads_from(handler.train_dataloader)
+    trainer.resumes_at(steps_in(state.global_step))
+    trainer.epoch_starts(number)
+
+
+def _log(handler: Any, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+    trainer.log({"loss": logs.get("loss"), "val_loss": logs.get("eval_loss")})

@@ -12,7 +12,7 @@ from typing import Any
 from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller
-from stepwatch._devices import arrays
+from stepwatch._devices import arrays, waiter
 from stepwatch._recorder import bounds, identities
 from stepwatch._recorder.hot import CallFailed
 from stepwatch._recorder.hot_types import Advice
@@ -58,7 +58,7 @@ def _time_update(weights_of: Callable[[Any], list[Any]]) -> Advice:
             spans.COMPUTE.leave()
             return
         # The first layer's gradient is the last to be computed.
-        for weights in weights_of(owner)[:1]:
+        for weights in () if waiter.skips() else weights_of(owner)[:1]:
             arrays.follow(weights)
         spans.COMPUTE.leave(ops.UPDATE, 0, identities.number_of(owner))
 

@@ -17,7 +17,7 @@ from stepwatch._recorder.hot import core
 from stepwatch._runfile import ops
 
 _SHORT_NS = 400_000  # can't be told from the wait for the GIL, and costs as much to watch
-_SKIPPED_WHILE_SHORT = 31
+_FEWEST_SKIPPED, _LEAST_UNWATCHED_NS = 31, 25_000_000  # while steps are short
 _MOST_WAITING = 10_000
 _PATIENCE_S, _IDLE_S = 1.0, 0.25
 
@@ -34,7 +34,7 @@ class Waiter:
         self._given = self._taken = 0  # of the unhurried jobs
         self._skipped: list[int] = []  # when they were issued
         self._unseen: list[int] = []  # the same, on the waiting thread
-        self._last_lag = self._short_steps = self._to_skip = 0
+        self._last_lag = self._short_steps = self._to_skip = self._each_ns = 0
         gil.shorten_interval()
         start_thread(self._run)
         # It catches up before JAX's clean-up, which holds the GIL and would pass for device work.
@@ -45,7 +45,7 @@ class Waiter:
         if not self.skips() and self._jobs.qsize() < _MOST_WAITING:
             skipped, self._skipped = self._skipped, []
             if self._short_steps >= 3 and not core.every_step:
-                self._to_skip = _SKIPPED_WHILE_SHORT
+                self._to_skip = max(_FEWEST_SKIPPED, _LEAST_UNWATCHED_NS // self._each_ns)
             job = partial(self._note_lag, wait, core.now(), core.track(), skipped)
             self._jobs.put((job, self._given))
 
@@ -87,6 +87,7 @@ class Waiter:
                 between = before + (lag - before) * number // (len(skipped) + 1)
                 core.put(time, ops.DEVICE_LAG, track, between)
         core.put(issued, ops.DEVICE_LAG, track, lag)
+        self._each_ns = max(each, _SHORT_NS // 8)
         self._short_steps = self._short_steps + 1 if min(lag, each) < _SHORT_NS else 0
         self.last_done, self._last_lag = done, lag
 
@@ -124,6 +125,11 @@ def watch(wait: Wait) -> None:
             wait()
     else:
         waiter().watch(wait)
+
+
+def skips() -> bool:
+    """See `Waiter.skips`. Ask it first where finding the array to wait for takes time."""
+    return (working := run_state.part_if_made(Waiter)) is not None and working.skips()
 
 
 def if_started() -> Waiter | None:

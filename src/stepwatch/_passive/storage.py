@@ -149,11 +149,13 @@ def _in_slot(slot: Any, owner: object) -> Any:
 def _tensor_reader(name: str) -> Callable[[Any], Any]:
     torch = sys.modules["torch"]
     is_traced, unobserved = torch._C._get_tracing_state, torch._C.DisableTorchFunction
-    get = getattr(torch.Tensor, name).__get__
+    get, is_observed = getattr(torch.Tensor, name).__get__, torch._C._has_torch_function_unary
 
     def read(tensor: Any) -> Any:
         if is_traced():  # a size would become a node of the traced graph
             raise Unreadable
+        if type(tensor) is torch.Tensor and not is_observed(tensor):
+            return get(tensor)
         with unobserved():  # a subclass or a mode would be shown the question
             return get(tensor)
 
@@ -171,17 +173,26 @@ def shape_of(subject: Any) -> tuple[Any, ...] | None:
 
 @functools.lru_cache(256)
 def _shape_reader(kind: type) -> Callable[[Any], tuple[Any, ...] | None]:
-    """Returns the quickest way to the shapes of a class, since every batch is measured."""
-    torch, package = sys.modules.get("torch"), package_of(member(kind, "shape")[1])
+    torch = sys.modules.get("torch")
     if torch and type.__subclasscheck__(torch.Tensor, kind):
         return _tensor_reader("shape")
-    if package == "tensorflow" and member(kind, "_shape_tuple")[0] is not MISSING:
-        return operator.methodcaller("_shape_tuple")  # its `shape` is made and read in Python
-    if package in _ARRAY_PACKAGES:
+    if reader := shape_reader_in_c(kind):
+        return reader
+    if package_of(member(kind, "shape")[1]) in _ARRAY_PACKAGES:
         return lambda array: tuple(array.shape)
     return lambda other: (
         shape if type(shape := instance_dict(other).get("shape")) is tuple else None
     )
+
+
+def shape_reader_in_c(kind: type) -> Callable[[Any], tuple[Any, ...]] | None:
+    """Returns a way to an array's shape that runs no Python, if its class has one."""
+    package = package_of(member(kind, "shape")[1])
+    if package == "tensorflow" and member(kind, "_shape_tuple")[0] is not MISSING:
+        return operator.methodcaller("_shape_tuple")
+    if package in ("jax", "jaxlib") and name_of(kind) == "ArrayImpl":
+        return operator.attrgetter("aval.shape")
+    return operator.attrgetter("shape") if package == "numpy" else None
 
 
 def fingerprint(value: Any, depth: int = 0) -> object:

@@ -1,6 +1,7 @@
 from stepwatch._recorder.pure_python import Core as Core
 from stepwatch._recorder.pure_python import FastPath as FastPath
 from stepwatch._recorder.pure_python import Memo as Memo
+from stepwatch._recorder.pure_python import OutlineCache as OutlineCache
 from stepwatch._recorder.pure_python import Probe as Probe
 from stepwatch._recorder.pure_python import Replayer as Replayer
 from stepwatch._recorder.pure_python import Span as Span

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from stepwatch._passive import attribute, dict_of, fields_of, shape_of
+from stepwatch._passive.storage import shape_reader_in_c
+from stepwatch._recorder.hot import OutlineCache
 from stepwatch._runfile.ops import UNKNOWN_SIZE
 
 # The sizes that a part of a batch allows. None allows any: a flag or a note has no say.
@@ -17,7 +20,7 @@ _MOST_INSPECTED = 16
 _DEEPEST = 4
 
 
-def batch_size(batch: object) -> int:
+def _size_of(batch: object) -> int:
     try:
         if type(batch) in (tuple, list) and len(batch) == 2:  # type: ignore[arg-type]
             inputs, targets = batch  # type: ignore[misc]
@@ -34,6 +37,15 @@ def batch_size(batch: object) -> int:
     except Exception:  # a batch may hold anything
         return UNKNOWN_SIZE
     return found.pop() if found and len(found) == 1 else UNKNOWN_SIZE
+
+
+@functools.lru_cache(256)
+def outline_reader(kind: type) -> Callable[[Any], object] | None:
+    """Returns how to read all that a part of a batch adds to its size, without Python."""
+    return type if any(kind is one for one in _ATOMS) else shape_reader_in_c(kind)
+
+
+batch_size: Callable[[object], int] = OutlineCache(_size_of, outline_reader)
 
 
 def _candidates(part: Any, depth: int) -> Candidates:

@@ -20,6 +20,7 @@ __all__ = ["ARMED", "OFF", "ON", "CallFailed"]
 
 Core = _chosen.Core
 Memo = _chosen.Memo
+OutlineCache = _chosen.OutlineCache
 Probe = _chosen.Probe
 Replayer = _chosen.Replayer
 FastPath = _chosen.FastPath

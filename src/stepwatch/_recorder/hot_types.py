@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import namedtuple
 from collections.abc import Callable
 from types import CodeType, FrameType
 
@@ -27,6 +28,10 @@ Frame = tuple[CodeType, int, dict[str, Any]]
 # The time, each thread's stack, how many seconds late it came, and whether the GIL was held before.
 Sample = tuple[int, list[list[Frame]], float, bool]
 Wait = Callable[[bool, float], bool]  # as a lock's `acquire`
+
+
+class Tensors(namedtuple("Tensors", ["grad_enabled", "kind", "is_observed", "shape_of"])):
+    """How to ask a framework. A tensor that `is_observed` gives its shape through `shape_of`."""
 
 
 class CallFailed(BaseException):

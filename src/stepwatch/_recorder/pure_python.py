@@ -30,6 +30,7 @@ from stepwatch._recorder.hot_types import (
     Frame,
     Observer,
     Sample,
+    Tensors,
     Wait,
     set_interval,
     usual_interval,
@@ -323,8 +324,8 @@ class Memo:
     """A `Describer` that asks `describe(frame, args, kwargs)` for a `Description`.
 
     In C, a `Repeat` answers the further calls from the same thread and the same places in `frames`
-    frames; with `by_subject`, that have the same first argument; and with `grad_enabled`, the same
-    modes. The rows of its `tensor` argument are then the subject, and the columns join the value.
+    frames; with `by_subject`, that have the same first argument; and with `tensors`, the same
+    modes. The rows of its tensor argument are then the subject, and the columns join the value.
     One that counts down is used only while the core's `countdown` lasts. Here, each call asks.
     """
 
@@ -334,8 +335,7 @@ class Memo:
         describe: Callable[[FrameType, tuple[Any, ...], dict[str, Any]], Description],
         frames: int,
         by_subject: bool,
-        grad_enabled: Callable[[], bool] | None,
-        tensor: type | None,
+        tensors: Tensors | None = None,
         /,
     ) -> None:
         self._describe = describe
@@ -345,6 +345,26 @@ class Memo:
         while frame.f_back and frame.f_code.co_filename == __file__:
             frame = frame.f_back
         return self._describe(frame, args, kwargs)[:2]
+
+
+class OutlineCache:
+    """A function whose answer C remembers by the outline of its arguments.
+
+    That is their tuples, lists and dicts without the keys, and of each other part its type and the
+    hash of `reader_of(type)(part)`. There is none of over 24 parts, or with a reader of None.
+    Here, each call asks.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        reader_of: Callable[[type], Callable[[Any], object] | None],
+        /,
+    ) -> None:
+        self._function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
 
 
 class FastPath:

@@ -257,7 +257,7 @@ def _first_shape(batch: Any) -> tuple[int, ...]:
 
 
 def follow(logs: Any) -> None:
-    if not ((working := waiter.if_started()) and working.skips()):
+    if not waiter.skips():
         arrays.follow(next(iter(logs.values()), None) if isinstance(logs, dict) else None)
 
 

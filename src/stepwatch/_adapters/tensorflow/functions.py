@@ -13,12 +13,16 @@ from typing import Any
 from stepwatch._adapters import loading, spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller, within
-from stepwatch._recorder import bounds, compiles, identities, names, settings
+from stepwatch._recorder import bounds, compiles, identities, names, run_state, settings
 from stepwatch._recorder.hot import Replayer, core
 from stepwatch._recorder.hot_types import Advice
 from stepwatch._runfile import ops, phases
 
 _marks_of: weakref.WeakKeyDictionary[Any, list[tuple[int, int]]] = weakref.WeakKeyDictionary()
+
+
+class _Replays:
+    exist = False  # of eager calls
 
 
 def attach(patches: Patches, tf: Any) -> None:
@@ -36,6 +40,7 @@ def attach(patches: Patches, tf: Any) -> None:
         ("tracing_compilation._create_concrete_function", _time_trace, phases.COMPILE),
     ):
         patches.advise(python, f"{traced}.{path}", advice, loses)
+    patches.advise(python, "eager.context.graph_mode", _forget_replays, "steps")
     patches.advise(tf, "GradientTape.gradient", _time_gradient, phases.BACKWARD)
     _time_tape(patches, tf.GradientTape)
     for save in ("Checkpoint.save", "Checkpoint.write", "CheckpointManager.save"):
@@ -47,8 +52,21 @@ def _if_eager(advice: Advice) -> Advice:
     return lambda subject, /, *_, **__: advice(subject) if _is_eager() else None
 
 
-def _is_eager(*_: Any, **__: Any) -> bool:
+def _is_eager() -> bool:
     return bool(sys.modules["tensorflow"].executing_eagerly())
+
+
+def _repeat_while_eager(*, counts_down: bool = False) -> None:
+    if not core.inside(names.COMPILE):  # there, a call is eager only for a moment
+        run_state.part(_Replays).exist = True
+        core.repeat(counts_down=counts_down)
+
+
+def _forget_replays() -> None:
+    """A graph is about to be built. A session's every run says so too, and keeps its replays."""
+    replays = run_state.part(_Replays)
+    core.memo_epoch += replays.exist
+    replays.exist = False
 
 
 def _note_in_graph(*marks: tuple[int, int]) -> None:
@@ -60,7 +78,7 @@ def _note_in_graph(*marks: tuple[int, int]) -> None:
 def _time_call(function: Any) -> Advised:
     if sys.modules["tensorflow"].config.functions_run_eagerly():
         settings.flag_is_on("run_eagerly", "run_functions_eagerly")
-    core.repeat(begin=_is_eager if spans.COMPUTE.ready() else None)
+    _repeat_while_eager()
     return within(spans.COMPUTE, leave=(ops.FORWARD_END,))
 
 
@@ -74,7 +92,7 @@ def _mark_call(function: Any, /, *_: Any, **__: Any) -> Advised:
         return
     flags = ops.LEARNS if marks else 0
     is_counted = (ops.BACKWARD, 0) in marks and bounds.step_seen(caller())
-    core.repeat(begin=_is_eager, counts_down=is_counted)
+    _repeat_while_eager(counts_down=is_counted)
     core.mark(ops.FORWARD, *ops.pack_call(identities.number_of(function), 0, flags))
     yield
     for op, value in marks:

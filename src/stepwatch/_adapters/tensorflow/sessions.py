@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -11,8 +12,8 @@ from stepwatch._adapters import spans
 from stepwatch._adapters.patches import Patches
 from stepwatch._adapters.stand_ins import Advised, caller, within
 from stepwatch._recorder import bounds, identities
-from stepwatch._recorder.batch_sizes import batch_size
-from stepwatch._recorder.hot import Replayer, core
+from stepwatch._recorder.batch_sizes import batch_size, outline_reader
+from stepwatch._recorder.hot import OutlineCache, Replayer, core
 from stepwatch._recorder.hot_types import Advice
 from stepwatch._runfile import ops, phases
 
@@ -87,7 +88,16 @@ def _likeness(wanted: list[Any], work: _Work, size: int | None) -> Callable[...,
             return False
         return not work.keeps_gradients or size == (batch_size(feed_dict) if feed_dict else None)
 
-    return is_alike
+    return OutlineCache(is_alike, _reader_of)
+
+
+@functools.lru_cache(256)
+def _reader_of(kind: type) -> Callable[[Any], object] | None:
+    """A session and the parts of its graph count by their identity, and their names by value."""
+    tf = sys.modules["tensorflow"]
+    if issubclass(kind, (tf.Tensor, tf.Operation, tf.Variable, tf.compat.v1.Session)):
+        return id
+    return str if kind is str else outline_reader(kind)
 
 
 def _work_of(graph: Any, fetches: list[Any]) -> _Work:

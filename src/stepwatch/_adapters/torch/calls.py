@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -13,19 +14,21 @@ from stepwatch._adapters.torch.accelerators import Accelerators
 from stepwatch._adapters.torch.inspection.layer_names import named_layers, own_parameters, unwrapped
 from stepwatch._adapters.torch.padding_counter import PaddingCounter
 from stepwatch._adapters.torch.probes import probes_of
+from stepwatch._adapters.torch.tracing import unobserved
 from stepwatch._devices import copies
-from stepwatch._passive import attribute
+from stepwatch._passive import attribute, shape_of
 from stepwatch._recorder import bounds, call_sites, faults, identities, names, stacks
 from stepwatch._recorder.batch_sizes import batch_size
 from stepwatch._recorder.call_sites import Site
 from stepwatch._recorder.hot import Memo, core
-from stepwatch._recorder.hot_types import Description, Repeat
+from stepwatch._recorder.hot_types import Description, Repeat, Tensors
 from stepwatch._runfile import ops
 
 _MOST_KNOWN_OPTIMIZERS = 4096
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+Describe = Callable[[FrameType, Args, Kwargs], Description]
 
 
 class Calls:
@@ -43,10 +46,12 @@ class Calls:
     def describers(self) -> tuple[Memo, Memo, Memo]:
         """Returns those of a model call, a backward pass and an update."""
         frames = call_sites.KEY_FRAMES
+        is_observed = self._torch._C._has_torch_function_unary
+        tensors = Tensors(self._grad_enabled, self._tensor, is_observed, shape_of)
         return (
-            Memo(core, self._call, frames, True, self._grad_enabled, self._tensor),
-            Memo(core, self._backward, frames + 1, False, None, None),
-            Memo(core, self._update, 0, True, None, None),
+            Memo(core, _unseen(self._call), frames, True, tensors),
+            Memo(core, _unseen(self._backward), frames + 1, False),
+            Memo(core, _unseen(self._update), 0, True),
         )
 
     def _call(self, frame: FrameType, given: Args, kwargs: Kwargs) -> Description:
@@ -204,6 +209,16 @@ class Calls:
         if len(self._optimizers) >= _MOST_KNOWN_OPTIMIZERS:
             self._optimizers.clear()
         return identities.assign(optimizer, self._optimizers.setdefault(key, identities.fresh()))
+
+
+def _unseen(describe: Describe) -> Describe:
+    """A mode of the job's would be shown each question to a tensor."""
+
+    def unseen(frame: FrameType, args: Args, kwargs: Kwargs) -> Description:
+        with unobserved():
+            return describe(frame, args, kwargs)
+
+    return unseen
 
 
 def _note_if_skipped(time: int, track: int, overflow: Any) -> None:
