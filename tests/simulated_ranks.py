@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 
 import stepwatch as sw
+from stepwatch._recorder import session
 
 COMMUNICATION_S = 0.002
 
@@ -29,6 +30,8 @@ def record_ranks(clock, data_s, out="job", waits_in="sync", saves=(), only=None,
             for step, _ in enumerate(sw.steps(batches())):
                 clock.spend("forward", 0.01)
                 clock.spend("backward", 0.02)
+                if step % 1000 == 999:  # as time would
+                    session.current.flusher.flush()
                 clock.spend(waits_in, waits[rank, step])
                 if rank == 0 and step in saves:
                     clock.spend("checkpoint", 1.0)

@@ -1,16 +1,21 @@
 """A long run's old steps are merged, and nothing that a report or an export says is lost."""
 
 import csv
+import dataclasses
 import itertools
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pytest import approx
+from simulated_ranks import record_ranks
 from support import finding
 
 import stepwatch as sw
+from stepwatch._analysis.events.backdated import BatchesMade, Counter, Readings
 from stepwatch._analysis.table import compaction, epochs, thread_reader
+from stepwatch._analysis.table.step_table import LineSamples
 from stepwatch._recorder import flusher, passes, session
 from stepwatch._runfile.reader import BatchEnd, FileReader
 
@@ -45,11 +50,12 @@ def merging(monkeypatch):
 
     monkeypatch.setattr(flusher, "INTERVAL_S", 3600)  # where rows merge depends on the flushes
 
-    def load():
+    def load(run=None):
         monkeypatch.setattr(compaction, "MOST_ROWS", 4000)
         monkeypatch.setattr(compaction, "_FIRST_ROWS", 1000)
+        monkeypatch.setattr(compaction, "_MOST_COMPARED", 500)
         monkeypatch.setattr(thread_reader, "PIECE_RECORDS", 1000)
-        report = sw.load()
+        report = sw.load(run)
         assert report._job.training.table.steps.is_merged.any()
         return report.to_dict()
 
@@ -137,6 +143,64 @@ def test_merging_keeps_the_flops_and_the_advice_on_workers(attached, clock, merg
     assert found["prediction"]["bound"] is None
     for key in ("loop_s", "predicted_loop_s"):
         assert found["prediction"][key] == approx(exact["prediction"][key], rel=0.05)
+
+
+def test_ranks_are_compared_step_by_step_after_merging(clock, merging):
+    noise = np.random.default_rng(0)
+    data = noise.exponential(0.004, (2, 9000)) + np.array([[0], [0.02]])
+    whole, merged = sw.load(record_ranks(clock, data)).to_dict(), merging("job")
+    exact, found = (finding(one, "straggler") for one in (whole, merged))
+    assert (found["rank"], found["cost_s"]) == (1, approx(exact["cost_s"], rel=0.05))
+    assert found["message"].split(" is ")[0] == exact["message"].split(" is ")[0]
+
+
+def test_each_of_several_models_keeps_its_own_percentiles(attached, clock, merging):
+    import torch
+
+    def job():
+        clock.is_sampled = False
+        for usual_s in (0.01, 0.02):
+            model = torch.nn.Linear(1, 1)
+            optimizer = torch.optim.SGD(model.parameters(), 0.0)
+            for step in range(4000):
+                model(torch.ones(1, 1)).backward()
+                clock.spend("optimizer", usual_s * (2 if step % 10 == 9 else 1))
+                optimizer.step()
+                if step % 1000 == 999:
+                    session.current.flusher.flush()
+
+    attached(job)
+    merging()
+    for one, usual_s in zip(sw.load()._job.trainings, (0.01, 0.02), strict=True):
+        times = one.work.step_s
+        assert one.training.table.steps.is_merged.any()
+        assert (times.p50, times.p95) == approx((usual_s, 2 * usual_s), rel=0.01)
+
+
+def test_samples_that_are_thinned_again_and_again_keep_their_shares():
+    noise, kept = np.random.default_rng(0), LineSamples.empty()
+    for day in range(100):
+        site = np.where(noise.random(1000) < 0.3, 1, 2) * (day >= 20)
+        fresh = LineSamples(site, site, site, site, np.full(1000, 250), site < 0)
+        kept = LineSamples.concat([kept, fresh]).at_most(8000)
+    assert 2000 <= len(kept) <= 8000
+    shares = np.bincount(kept.site, kept.weight) / (100 * 1000 * 250)
+    assert shares == approx([0.2, 0.24, 0.56], abs=0.02)
+
+
+def test_a_worker_keeps_its_totals_and_the_batches_that_a_report_reads(clock, merging):
+    train(clock, epoch=30_000)
+    merging()
+    trainer = sw.load()._job.first
+    start, number = trainer.table.steps.start[0], np.arange(30_000)
+    end, ns = start + number * 10**7, np.where(number == 15_001, 9 * 10**6, 10**6)
+    cpu = Readings(end, np.full(30_000, Counter.CPU_MS), number)
+    worker = dataclasses.replace(trainer, batches_made=BatchesMade(end, ns, ns, ns), readings=cpu)
+    lean = worker.as_one_of(1000, trainer.table)
+    kept = (lean.batches_made.end - start) // 10**7
+    assert {*range(1000), 15_001} < set(kept.tolist())
+    assert len(kept) < 6000
+    assert (len(lean.readings) <= 500, lean.highest(Counter.CPU_MS)) == (True, 29_999)
 
 
 def test_the_screen_makes_only_the_epochs_that_it_shows(clock, monkeypatch):

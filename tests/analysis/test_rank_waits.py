@@ -78,7 +78,7 @@ def test_a_checkpoint_on_rank_0_costs_the_job_all_of_its_time(clock):
 
 
 def test_a_long_run_is_sampled(clock, monkeypatch):
-    monkeypatch.setattr("stepwatch._analysis.ranks.waits._MOST_ROWS", 100)
+    monkeypatch.setattr("stepwatch._analysis.table.compaction._MOST_COMPARED", 100)
     data = costs(2, 1000)
     data[1] += 0.03
     found = sw.load(record_ranks(clock, data)).to_dict()["findings"][0]

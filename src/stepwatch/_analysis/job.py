@@ -75,7 +75,7 @@ class Job:
 
     def with_every_step(self) -> Job:
         """Returns the job with a row for each step. A long run is read again for that."""
-        is_merged = self.first is not None and self.first.thread.merged is not None
+        is_merged = self.first is not None and self.first.table.steps.is_merged.any()
         return Job(self._files, read_every_step) if is_merged else self
 
     def with_earlier_programs(self) -> Job:
@@ -192,7 +192,7 @@ class Job:
     @cached_property
     def workers(self) -> list[Process]:
         """Of the first rank."""
-        return self._processes.workers_of(self.first.file) if self.first else []
+        return self._processes.workers_of(self.first) if self.first else []
 
     @cached_property
     def own_times(self) -> dict[Path, float]:

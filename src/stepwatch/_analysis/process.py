@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import numpy as np
 from stepwatch._analysis.events import backdated
 from stepwatch._analysis.events.backdated import BatchesMade, Counter, Readings
 from stepwatch._analysis.events.lookups import JobPlan, names_of, plan_of
-from stepwatch._analysis.events.positions import distinct
+from stepwatch._analysis.events.positions import distinct, first_of_each, last_of_each
 from stepwatch._analysis.table.epochs import Series, series_of
 from stepwatch._analysis.table.step_table import StepTable
 from stepwatch._analysis.table.thread_reader import OnPiece, Thread, ThreadReader
@@ -24,6 +25,9 @@ from stepwatch._runfile.records import Records
 
 _RECENT_READINGS, _TREND_READINGS = 80, 256
 _JOINED_READINGS, _MOST_READINGS = 256, 500_000  # batches, and rows
+_MOST_SAMPLES, _FEWEST = 400_000, 48  # of all workers; and of these or readings, for each
+_OTHER_BATCHES = 64  # one in so many
+SLOW_BATCH = 2  # times the median
 _LARGEST_KEPT_BLOCK = 8 << 20
 _MOST_FOLLOWED_BYTES = 200_000_000  # of files; their tables take some three times that
 _BYTES_A_READER = 300_000  # of a file, for the records that its reader has yet to settle
@@ -35,7 +39,8 @@ class Process:
     thread: Thread  # the one that learns; failing that, the one that loads
     other_threads: list[Thread]
     readings: Readings
-    batches_made: BatchesMade  # by a loader's worker
+    batches_made: BatchesMade  # by a loader's worker; of a long run, not all of them
+    batch_count: int
     learnt_at: int  # the last backward pass or update of any thread
 
     @property
@@ -103,6 +108,26 @@ class Process:
     def highest(self, counter: Counter) -> int:
         return int(self.readings_of(counter).value.max(initial=0))
 
+    def as_one_of(self, workers: int, trainer: StepTable | None) -> Process:
+        """Returns a worker that takes no more than its share of a report's memory.
+
+        Of its batches for the trainer's merged rows, the slow ones stay, and a few others.
+        """
+        made = self.batches_made
+        if len(made) and trainer and (is_merged := trainer.steps.is_merged).any():
+            # A batch is made a few steps before the one that takes it.
+            row = np.searchsorted(trainer.steps.host_start[1:], made.end, "right")
+            is_kept = ~is_merged[row] | ~is_merged[np.minimum(row + 1, len(trainer) - 1)]
+            is_kept[::_OTHER_BATCHES] = True
+            made = made[is_kept | (made.ns >= SLOW_BATCH * np.median(made.ns))]
+        table = self.table.with_samples(at_most=max(_FEWEST, _MOST_SAMPLES // workers))
+        return dataclasses.replace(
+            self,
+            thread=dataclasses.replace(self.thread, table=table),
+            readings=_fewer(self.readings, max(_FEWEST, _MOST_READINGS // workers)),
+            batches_made=made,
+        )
+
 
 class ProcessReader:
     """Reads what is new in a file. A live one keeps flat memory, and minds one thread alone."""
@@ -143,12 +168,14 @@ class ProcessReader:
         track, readings = self._training_track(), Readings.concat(self._readings)
         self._readings = [_thinned(readings) if self._is_live else readings]
         others = [] if self._is_live else [t for n, t in self._threads.items() if n != track]
+        self._batches_made = [made := BatchesMade.concat(self._batches_made)]
         return Process(
             self.file,
             self._thread(track).thread(),
             [other.thread() for other in others],
             readings,
-            BatchesMade.concat(self._batches_made),
+            made,
+            len(made),
             self._learnt_at,
         )
 
@@ -161,7 +188,8 @@ class ProcessReader:
         self._learnt_at = int(learning.max(initial=self._learnt_at))
         self._readings.append(backdated.readings(late))
         if len(self._readings) > _JOINED_READINGS and not self._is_live:
-            self._readings = [_fewer(Readings.concat(self._readings))]
+            most = _MOST_READINGS // (16 if self.file.role == "worker" else 1)
+            self._readings = [_fewer(Readings.concat(self._readings), most)]
         if "worker" in (self.file.meta.get("role"), self.file.role):
             self._batches_made.append(backdated.batches_made(late))
         about = backdated.track_of(late)
@@ -194,12 +222,14 @@ class ProcessReader:
         return max(self._threads, key=claim, default=1)
 
 
-def _fewer(readings: Readings) -> Readings:
-    """Returns the first of each counter in each of a bounded number of equal times."""
-    if len(readings) <= _MOST_READINGS:
+def _fewer(readings: Readings, most: int) -> Readings:
+    """If they are more, returns each counter's lowest and highest in each of some equal times."""
+    if len(readings) <= most:
         return readings
-    slot = readings.time >> int(np.ptp(readings.time) // (_MOST_READINGS // 24)).bit_length()
-    return readings[np.sort(np.unique(slot * 256 + readings.counter, return_index=True)[1])]
+    slot = readings.time >> int(np.ptp(readings.time) // (most // 48)).bit_length()
+    key = (slot - slot.min()) * 256 + readings.counter
+    order = np.lexsort((readings.value, key))
+    return readings[np.sort(order[first_of_each(key[order]) | last_of_each(key[order])])]
 
 
 def _thinned(readings: Readings) -> Readings:

@@ -11,7 +11,7 @@ import numpy as np
 from stepwatch._analysis.events.backdated import Counter, Readings
 from stepwatch._analysis.process import Process
 from stepwatch._analysis.results import StepTimes, Work
-from stepwatch._analysis.table import sketch, stalls
+from stepwatch._analysis.table import stalls
 from stepwatch._analysis.table.epochs import Epochs
 from stepwatch._analysis.table.step_table import NOT_STEP_TIME, StepTable
 from stepwatch._analysis.table.warmup import WINDOW, warmup_steps
@@ -164,9 +164,11 @@ class Training:
         if steady.any():
             each = (steps.step_ns / steps.count)[steady]
             quantiles = np.quantile(each, (0.5, 0.95, 1.0), overwrite_input=True) / 1e9
-            if (merged := self.process.thread.merged) is not None and not self.is_a_part:
-                each = (steps.step_ns / steps.count)[steady & ~steps.is_merged]
-                quantiles = sketch.quantiles_ns(merged + sketch.of(each), (0.5, 0.95, 1.0)) / 1e9
+            if len(sketch := self.table.merged_steps):
+                apart = np.flatnonzero(steady & ~steps.is_merged)
+                count = steps.count[apart]
+                sketch = sketch.with_steps(apart * 0, steps.step_ns[apart] / count, count)
+                quantiles = sketch.quantiles_ns((0.5, 0.95, 1.0)) / 1e9
             times = StepTimes(self._mean_step(steady), *quantiles.tolist())
 
         def total(counts: Ints) -> int | None:

@@ -10,6 +10,7 @@ from stepwatch import _units
 from stepwatch._analysis.process import Process, ReadProcess
 from stepwatch._analysis.ranks import attempts
 from stepwatch._analysis.ranks.rank import Rank, time_of
+from stepwatch._analysis.table.step_table import StepTable
 from stepwatch._analysis.training import Training
 from stepwatch._runfile.notes import End
 from stepwatch._runfile.reader import ProcessFile, RunFiles
@@ -30,7 +31,8 @@ class JobProcesses:
 
     def __init__(self, files: RunFiles, read: ReadProcess) -> None:
         self._read = read
-        names = map(os.path.basename, files.paths)
+        names = [*map(os.path.basename, files.paths)]
+        worker_count = max(1, sum(name.startswith("worker") for name in names))
         has_company = sum(not name.startswith(("launcher", "worker")) for name in names) > 1
         self._held: Training | None = None
         self._workers: list[Worker] = []
@@ -40,7 +42,8 @@ class JobProcesses:
                 launchers.append(process.file)
             elif process.file.role == "worker":
                 spent = time_of([process.thread, *process.other_threads])
-                self._workers.append(Worker(process.file, spent, None if has_company else process))
+                kept = None if has_company else process.as_one_of(worker_count, self._held_table)
+                self._workers.append(Worker(process.file, spent, kept))
             else:
                 training = Training.of(process)
                 processes.append(Rank(training, has_company))
@@ -51,14 +54,18 @@ class JobProcesses:
         self._cut = self._cut_ranks()
         self.ranks = {n: r for n, r in sorted(self.attempt.ranks.items()) if n not in self._cut}
 
+    @property
+    def _held_table(self) -> StepTable | None:
+        return self._held.table if self._held else None
+
     def training_of(self, rank: Rank) -> Training:
         if self._held is not None and self._held.process.file.path == rank.file.path:
             return self._held
         return Training.of(self._read(rank.file.path))
 
-    def workers_of(self, process: ProcessFile) -> list[Process]:
+    def workers_of(self, trainer: Process) -> list[Process]:
         """Its children; or, behind a fork server, those of its host and its rank."""
-        pids = {file.meta.get("pid") for file in self.attempt.files}
+        process, pids = trainer.file, {file.meta.get("pid") for file in self.attempt.files}
 
         def is_own(worker: ProcessFile) -> bool:
             keys, parent = ("launch", "host", "rank"), worker.meta.get("parent")
@@ -66,8 +73,11 @@ class JobProcesses:
             is_child = parent == process.meta.get("pid") or parent not in pids
             return is_near and is_child and worker.until >= process.start
 
-        own = (worker for worker in self._workers if is_own(worker.file))
-        return [worker.process or self._read(worker.file.path) for worker in own]
+        own = [worker for worker in self._workers if is_own(worker.file)]
+        return [
+            one.process or self._read(one.file.path).as_one_of(len(own), trainer.table)
+            for one in own
+        ]
 
     def workers(self) -> Iterator[Worker]:
         """Those of the latest attempt."""

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwatch._analysis.table.compaction import COMPARED_BLOCK, stride_for
 from stepwatch._analysis.training import Training
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Ints
 
 Seconds32 = NDArray[np.float32]
 
-_MOST_ROWS, _BLOCK = 12_000, 64  # a longer run is sampled in blocks of steps
 _FEWEST_ROWS = 5
 _AT_THE_GRADIENTS = (phases.BACKWARD, phases.COMPUTE)
 _IN_STEP = 1.1  # ranks whose paces differ by more don't wait for each other
@@ -41,19 +41,22 @@ class RankSteps:
 
 
 def sampled(count: int, stride: int) -> Ints:
-    return np.flatnonzero(np.arange(count) // _BLOCK % stride == 0)
+    blocks = np.arange(0, count, COMPARED_BLOCK * stride)
+    cycles = np.add.outer(blocks, np.arange(COMPARED_BLOCK)).ravel()
+    return cycles[cycles < count]
 
 
 def rank_steps_of(training: Training) -> RankSteps:
     steps, seconds_of = training.table.steps, training.table.seconds_of
     # After lost records the steps can't be counted; and the last step has no known end.
-    count = int(np.append(steps.is_whole, False).argmin()) - 1
-    stride = 1 << max(0, (count - 1) // _MOST_ROWS).bit_length()
-    rows = sampled(max(count, 0), stride)
+    whole, cycles = steps[: np.append(steps.is_whole, False).argmin()], np.cumsum(steps.cycles)
+    count = int(whole.cycles.sum()) - 1
+    stride = stride_for(int(cycles[-1]) - 1 if whole.is_merged.any() else count)
+    rows = np.searchsorted(cycles, sampled(max(count, 0), stride), "right")
     apart = seconds_of(*phases.NOT_TRAINING) > 0
     # The others notice at their next round of the optimizers.
-    reach = -(-len(apart) // max(1, training.work.updates or len(apart)))
-    apart = np.convolve(apart, np.ones(min(reach, _BLOCK) + 1))[: len(apart)] > 0
+    reach = -(-int(cycles[-1]) // (training.work.updates or int(cycles[-1])))
+    apart = np.convolve(apart, np.ones(min(reach, COMPARED_BLOCK) + 1))[: len(apart)] > 0
     apart = (apart | ~training.is_steady)[rows]
     spent = {name: seconds_of(name)[rows] for name in training.step_phases}
 

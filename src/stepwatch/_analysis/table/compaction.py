@@ -10,12 +10,14 @@ import numpy as np
 from stepwatch._analysis.events.tables import UNKNOWN
 from stepwatch._analysis.table import stalls
 from stepwatch._analysis.table.node_times import OUTSIDE, NodeTimes
-from stepwatch._analysis.table.step_table import LineSamples, Metrics, Steps, StepTable
+from stepwatch._analysis.table.step_table import Metrics, Steps, StepTable
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Floats, Ints
 
 MOST_ROWS = 400_000  # of a report
 _FIRST_ROWS = 10_000  # they hold the warm-up, and most of the inspected rounds
+_FEWEST_FIRST_ROWS = 128  # of each of many trainings
+_MOST_COMPARED, COMPARED_BLOCK = 12_000, 64
 RECENT_ROWS = 4096
 RECENT_EVENTS = 128  # of each kind, and of epochs
 RECURRING = (phases.ROLLOUT, phases.VALIDATION, phases.CHECKPOINT, phases.STARTUP)
@@ -54,13 +56,20 @@ def compacted(table: StepTable) -> StepTable:
     )
 
 
-def merged(table: StepTable) -> tuple[StepTable, Ints]:
-    """Returns a table with the same totals and events, and the time of each step that it merged.
+def merged(table: StepTable) -> StepTable:
+    """Returns a table with the same totals and events.
 
-    The first rows, the recent ones and the unusual ones stay as they are.
+    Each training's first rows stay as they are, as do the recent ones, the unusual ones, and those
+    on which ranks are compared.
     """
     steps, rows = table.steps, np.arange(len(table))
-    apart = (rows < _FIRST_ROWS) | (rows >= len(table) - MOST_ROWS // 4) | ~steps.is_whole
+    openings = np.array([one.start for one in table.trainings()])
+    opening = openings[np.searchsorted(openings, rows, "right") - 1]
+    first_rows = max(_FEWEST_FIRST_ROWS, min(_FIRST_ROWS, MOST_ROWS // 8 // len(openings)))
+    apart = (rows - opening < first_rows) | (rows < _FIRST_ROWS) | ~steps.is_whole
+    apart |= rows >= len(table) - MOST_ROWS // 4
+    cycles = np.cumsum(steps.cycles)
+    apart |= (cycles - 1) // COMPARED_BLOCK % stride_for(int(cycles[-1])) == 0
     stall_s = stalls.within_passes(table, stalls.excess_s(table, table.training_s))
     apart[_unusual_rows(table, stall_s)] = True
     # By the steps' numbers, so that earlier groups are merged whole, into groups of one size.
@@ -72,22 +81,28 @@ def merged(table: StepTable) -> tuple[StepTable, Ints]:
     row_of = np.append(np.cumsum(begins) - 1, [OUTSIDE, -1])
     fresh = (np.diff(firsts, append=len(table)) > 1)[row_of[rows]] & ~steps.is_merged
     stalled = steps.merged_stall_ns + np.rint(stall_s * fresh * 1e9).astype(np.int64)
+    each_ns, count = (steps.step_ns // steps.count)[fresh], steps.count[fresh]
+    table = dataclasses.replace(
+        table, merged_steps=table.merged_steps.with_steps(opening[fresh], each_ns, count)
+    )
 
     def moved(events: Any) -> Any:
         return events.replace(row=row_of[events.row])
 
-    samples, ahead = (_thinned(moved(one)) for one in (table.samples, table.samples_ahead))
-    small = dataclasses.replace(
+    events = {name: moved(one) for name, one in table.events().items()}
+    events["metrics"] = _averaged(events["metrics"])
+    return dataclasses.replace(
         table,
         steps=_merged(steps.replace(merged_stall_ns=stalled), firsts),
         times=table.times.summed(moved),
         epoch_times=table.epoch_times.summed(),
-        samples=samples,
-        samples_ahead=ahead,
-        metrics=_averaged(moved(table.metrics)) if len(table.metrics) else table.metrics,
-        **{name: moved(getattr(table, name)) for name in ("gc_pauses", "compiles", "occasions")},
+        **events,
     )
-    return small, np.repeat((steps.step_ns // steps.count)[fresh], steps.count[fresh])
+
+
+def stride_for(cycles: int) -> int:
+    """Ranks are compared on one block of cycles in so many. A longer run's are among these."""
+    return 1 << max(0, (cycles - 1) // _MOST_COMPARED).bit_length()
 
 
 def _unusual_rows(table: StepTable, stall_s: Floats) -> Ints:
@@ -104,13 +119,6 @@ def _unusual_rows(table: StepTable, stall_s: Floats) -> Ints:
 def _opens_epoch_or_pass(steps: Steps) -> Flags:
     opens: Flags = np.diff(steps.epoch, prepend=0).astype(bool) | steps.opens_pass
     return opens
-
-
-def _thinned(samples: LineSamples) -> LineSamples:
-    if len(samples) <= MOST_ROWS:
-        return samples
-    kept = samples[np.arange(0, len(samples), 2)]
-    return kept.replace(weight=2 * kept.weight)
 
 
 def _stay_apart(table: StepTable) -> Flags:
@@ -138,6 +146,8 @@ def _merged(steps: Steps, firsts: Ints) -> Steps:
 
 
 def _averaged(metrics: Metrics) -> Metrics:
+    if not len(metrics):
+        return metrics
     columns = [metrics.row, metrics.epoch, metrics.name, metrics.is_validation]
     keys, group = np.unique(np.stack(columns), axis=1, return_inverse=True)
     weight = np.maximum(metrics.weight, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from stepwatch._analysis.events.phase_tree import PhaseTree
 from stepwatch._analysis.events.positions import first_of_each
 from stepwatch._analysis.table.node_times import OUTSIDE, NodeTimes
+from stepwatch._analysis.table.sketch import Sketch
 from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Floats, Ints, Table, constant, is_zero, sums
 from stepwatch._runfile.phases import Path
@@ -99,6 +100,15 @@ class LineSamples(Table):
     weight: Ints  # the milliseconds that it stands for
     gil_was_held: Flags
 
+    def at_most(self, count: int) -> LineSamples:
+        """If they are more, returns one for each equal part of their whole weight."""
+        if len(self) <= count:
+            return self
+        so_far = np.cumsum(self.weight)
+        part = 1 << int(2 * so_far[-1] // count).bit_length()
+        weight = np.diff(so_far // part, prepend=0) * part
+        return self.replace(weight=weight)[weight > 0]
+
 
 @dataclass(frozen=True)
 class GcPauses(Table):
@@ -150,11 +160,12 @@ class StepTable:
     metrics: Metrics
     compiles: Compiles
     occasions: Occasions
+    merged_steps: Sketch = field(default_factory=Sketch.empty)
 
     def __len__(self) -> int:
         return len(self.steps)
 
-    def _events(self) -> dict[str, Any]:
+    def events(self) -> dict[str, Any]:
         """Returns the tables whose entries belong to rows."""
         return {n: t for n, t in vars(self).items() if isinstance(t, Table) and "row" in vars(t)}
 
@@ -182,7 +193,7 @@ class StepTable:
             times=NodeTimes.concat(zip((one.times for one in pieces), rows, strict=True)),
             epoch_edges=EpochEdges.concat(one.epoch_edges for one in pieces),
             epoch_times=NodeTimes.concat(zip((p.epoch_times for p in pieces), epochs, strict=True)),
-            **{name: type(one).concat(shifted(name)) for name, one in pieces[0]._events().items()},
+            **{name: type(one).concat(shifted(name)) for name, one in pieces[0].events().items()},
         )
 
     def rows(self, first: int, last: int) -> StepTable:
@@ -196,8 +207,13 @@ class StepTable:
             self,
             steps=self.steps[first:last],
             times=NodeTimes.of(own(self.times.cells(range(first, last)))),
-            **{name: own(table) for name, table in self._events().items()},
+            **{name: own(table) for name, table in self.events().items()},
         )
+
+    def with_samples(self, *, at_most: int) -> StepTable:
+        """Returns it with no more than so many of each kind."""
+        samples, ahead = (one.at_most(at_most) for one in (self.samples, self.samples_ahead))
+        return dataclasses.replace(self, samples=samples, samples_ahead=ahead)
 
     def seconds(self, nodes: Flags, *, queued: bool = False) -> Floats:
         """Returns each cycle's time in a set of nodes."""

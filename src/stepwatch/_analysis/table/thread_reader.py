@@ -19,19 +19,19 @@ from stepwatch._analysis.loop import sizes
 from stepwatch._analysis.loop.finder import Known, LoopFinder
 from stepwatch._analysis.loop.rules import Reason
 from stepwatch._analysis.loop.skipped import Skipped
-from stepwatch._analysis.table import compaction, sketch
+from stepwatch._analysis.table import compaction
 from stepwatch._analysis.table.node_times import NodeTimes
 from stepwatch._analysis.table.piece import Carried, PieceMaker
 from stepwatch._analysis.table.silences import Place, Silences, silences
 from stepwatch._analysis.table.step_table import StepTable
 from stepwatch._runfile import ops, phases
-from stepwatch._runfile.columns import Ints
 from stepwatch._runfile.reader import ProcessFile
 from stepwatch._runfile.records import UNRECORDED, Records
 
 PIECE_RECORDS = 1 << 15
 BLOCK_PIECES = 256  # are joined as it goes, so that later pieces reuse their memory
 _MOST_RECORDS = 1 << 20  # this many are settled even if they hold no step
+_MOST_SAMPLES_OF_A_WORKER = 40_000
 _UNSETTLED_ROWS = 3  # later records may still change the last few
 _CONTEXT_ROWS = 24  # settled steps that the rules still see
 DEVICE_PATIENCE_NS = 10 * 10**9
@@ -54,7 +54,6 @@ class Thread:
     collectives: int  # that it has issued
     backward_passes: int
     batches_a_pass: float | None  # over all loaders
-    merged: Ints | None  # a sketch of the steps in merged rows, if there are any
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,6 @@ class ThreadReader:
         self.on_piece: OnPiece | None = None
         self.op_counts = dict.fromkeys(_COUNTED, 0)
         self.has_records, self.merges, self._most_rows = False, True, compaction.MOST_ROWS
-        self._merged: Ints | None = None
 
     def add(self, records: Records) -> None:
         self._records.append(records)
@@ -96,6 +94,7 @@ class ThreadReader:
 
     def add_backdated(self, records: Records) -> None:
         self._backdated.append(records)
+        self._until_next_try -= int(np.count_nonzero(records.op == ops.LINE))  # slow steps' bulk
         if len(lags := records.of(ops.DEVICE_LAG)):
             self._device_known_until = int(lags.time.max(initial=self._device_known_until or 0))
 
@@ -111,20 +110,18 @@ class ThreadReader:
             rows = min(rows, int(np.searchsorted(timeline.host_time[starts], known)) - 1)
         if rows > 0 and starts[rows] > first:
             cut, context = int(starts[rows]), int(starts[max(0, rows - _CONTEXT_ROWS)])
-        elif timeline.last - first >= _MOST_RECORDS or self._file.role == "worker":
+        elif timeline.last - first >= (2 if self._file.role == "worker" else _MOST_RECORDS):
             cut = context = timeline.last - 1
         else:
-            self._until_next_try = min(timeline.last - first, _MOST_RECORDS // 2)
+            waiting = timeline.last - first + len(self._backdated[0])
+            self._until_next_try = min(waiting, _MOST_RECORDS // 2)
             return
         piece, settled, _ = self._piece(timeline, loop, cut)
         self._pieces.append(dataclasses.replace(piece, steps=piece.steps.lean()))
         if self._is_bounded:
             self._pieces = [compaction.compacted(StepTable.concat(self._pieces))]
-        elif self.merges and sum(map(len, self._pieces)) > self._most_rows:
-            self._merge()
-        elif len(self._pieces) - self._blocks >= BLOCK_PIECES:
-            self._pieces[self._blocks :] = [StepTable.concat(self._pieces[self._blocks :])]
-            self._blocks += 1
+        else:
+            self._shrink()
         backdated, host_time = self._backdated[0], timeline.host_time
         is_context = backdated.are(ops.DEVICE_LAG, ops.SKIPPED, ops.OUTER_LOOP)
         is_context &= backdated.time >= host_time[context]
@@ -136,15 +133,21 @@ class ThreadReader:
         self._settled = dataclasses.replace(settled, cut=cut - context)
         self._until_next_try = PIECE_RECORDS
 
-    def _merge(self) -> None:
-        """Not where rows are matched with other ranks', or split among several trainings."""
-        table = StepTable.concat(self._pieces)
-        self._pieces, self._blocks = [table], 1
-        self.merges = (self._file.ranks or 1) == 1 and len(table.trainings()) == 1
-        if self.merges:
-            self._pieces[0], merged_ns = compaction.merged(table)
-            self._merged = sketch.of(merged_ns) + (0 if self._merged is None else self._merged)
-            self._most_rows = max(compaction.MOST_ROWS, 3 * len(self._pieces[0]) // 2)
+    def _shrink(self) -> None:
+        """Keeps the pieces' rows, samples and number within bounds."""
+        has_many_rows = self.merges and sum(map(len, self._pieces)) > self._most_rows
+        most = _MOST_SAMPLES_OF_A_WORKER if self._file.role == "worker" else compaction.MOST_ROWS
+        samples = sum(len(one.samples) + len(one.samples_ahead) for one in self._pieces)
+        if has_many_rows or samples > most:
+            table = StepTable.concat(self._pieces)
+            self._pieces, self._blocks = [], 1  # so that they are freed
+            if has_many_rows:
+                table = compaction.merged(table)
+                self._most_rows = max(compaction.MOST_ROWS, 3 * len(table) // 2)
+            self._pieces = [table.with_samples(at_most=most // 2)]
+        elif len(self._pieces) - self._blocks >= BLOCK_PIECES:
+            self._pieces[self._blocks :] = [StepTable.concat(self._pieces[self._blocks :])]
+            self._blocks += 1
 
     def thread(self) -> Thread:
         """Returns what is known so far. The rows since the last piece may yet change."""
@@ -154,7 +157,6 @@ class ThreadReader:
         return Thread(
             track=self._track,
             table=StepTable.concat([*self._without_leaks(), piece]),
-            merged=self._merged,
             basis=settled.known.basis,
             loaders=settled.known.loaders,
             skipped=settled.known.skipped,

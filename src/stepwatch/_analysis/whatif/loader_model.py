@@ -89,7 +89,7 @@ def in_workers(training: Training, workers: list[Process], count: int) -> BatchC
     cpu = np.minimum(made["cpu"], made["end"] - made["began"]) / 1e9
     off_cpu = (made["end"] - made["began"]) / 1e9 - cpu
     delay = sum(worker.highest(Counter.RUN_DELAY_MS) for worker in workers) / 1e3
-    delay *= len(made) / sum(len(worker.batches_made) for worker in workers)
+    delay *= len(made) / sum(worker.batch_count for worker in workers)
     seconds = cpu + off_cpu * max(0.0, 1 - delay / max(float(off_cpu.sum()), 1e-9))
     cpu_share = float(made["cpu"].sum()) / 1e9 / max(float(seconds.sum()), 1e-9)
 
