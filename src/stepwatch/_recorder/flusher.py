@@ -131,7 +131,7 @@ class Flusher:
     def _count_own_time(self) -> None:
         """A collection of the job's garbage may fall to this thread, and is no cost of ours."""
         before, self._thread_ns = self._thread_ns, time.thread_time_ns()
-        with self._flushing:
+        with self._flushing:  # so that `longest_ns` is of the same time
             self._pauses.record()
         spent, collecting = self._thread_ns - before, self._pauses.longest_ns
         self._thread_cost += max(0, spent - collecting) if spent > collecting / 2 else spent

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import overload
 
 import numpy as np
@@ -66,15 +67,19 @@ class Epochs(Sequence[RecordedEpoch]):
 
     def __init__(self, table: StepTable, series: list[Series]) -> None:
         self._edges, self._totals = edges, totals = table.epoch_edges, table.epoch_totals
-        self._opened, times = np.flatnonzero(edges.opens), table.epoch_times
-        self._spent = {
-            phase: times.by_row(table.tree.booked_to(phase), len(totals)) / 1e9
-            for phase in phases.by_phase(table.by_path(times))
-        }
+        self._table, self._opened = table, np.flatnonzero(edges.opens)
         self._logged = [(one, *one.means(one.values.epoch, len(totals))) for one in series]
         # On a resume, a trainer may only finish off an epoch that has no step left.
         is_empty = edges.by_trainer[self._opened] & (totals.steps == 0)
         self._indices = np.flatnonzero(~(is_empty & (self._opened + 1 < len(edges))))
+
+    @cached_property
+    def _spent(self) -> dict[str, Floats]:
+        table, times = self._table, self._table.epoch_times
+        return {
+            phase: times.by_row(table.tree.booked_to(phase), len(self._totals)) / 1e9
+            for phase in phases.by_phase(table.by_path(times))
+        }
 
     def __len__(self) -> int:
         return len(self._indices)
