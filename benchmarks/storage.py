@@ -1,12 +1,13 @@
 """What long runs cost to keep and to read, each at one size and at ten times that.
 
-Give `marked`, `attached`, `day` or `listed` to run only those parts.
+Give `marked`, `attached`, `ranks`, `day` or `listed` to run only those parts.
 """
 
 import itertools
 import json
 import os
 import random
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -70,11 +71,12 @@ def refreshes(run, copy):
     meta = json.loads(next(iter(chunks))[1]) | {"pid": os.getpid(), "unix_time": time.time()}
     start = chunks.position
     *ends, _ = [chunks.position for kind, _ in chunks if kind == fmt.RECORDS]
-    live, readers, terminal, web = LiveRun(copy), Readers(), [], []
+    live, readers, terminal, web, rows = LiveRun(copy), Readers(), [], [], []
 
     def make_page():
         report = read_report(copy, readers.read)
         page.content_of(report._job, report._data)
+        rows.append(len(report._job.training.table))
 
     Path(copy).mkdir()
     with open(source, "rb") as old, open(Path(copy, source.name), "wb", buffering=0) as new:
@@ -83,7 +85,7 @@ def refreshes(run, copy):
             new.write(old.read(end - old.tell()))
             terminal.append(seconds(live.refresh))
             web.append(seconds(make_page))
-    print(json.dumps([statistics.median(terminal[1:]), statistics.median(web[1:])]))
+    print(json.dumps([statistics.median(terminal[1:]), statistics.median(web[1:]), rows[-1]]))
 
 
 def lengthened(run, folder, epochs):
@@ -104,10 +106,11 @@ def call(*command):
     return output, time.perf_counter() - began, usage.ru_maxrss / 1e3
 
 
-def show_reading(label, folder, steps):
+def show_reading(label, folder, steps, ranks=1):
     output, spent, megabytes = call(*STEPWATCH, "report", folder, "--json")
     assert json.loads(output)["train"]["steps"] == steps
-    show(f"{label}: seconds to report", spent, steps / 10**6)
+    assert len(json.loads(output)["ranks"]) == ranks or ranks == 1
+    show(f"{label}: seconds to report", spent, ranks * steps / 10**6)
     show(f"{label}: MB to report", megabytes, 300)
 
 
@@ -127,7 +130,9 @@ def marked():
         if millions == 1:
             call(*STEPWATCH, "report", folder, "--html", page := folder / "page.html")
             show(f"{label}: MB of HTML", page.stat().st_size / 1e6, 8)
-        looks = json.loads(call(sys.executable, __file__, "refreshes", folder, f"{folder}-copy")[0])
+        output = call(sys.executable, __file__, "refreshes", folder, f"{folder}-copy")[0]
+        *looks, rows = json.loads(output)
+        show(f"{label}: thousands of rows", rows / 1e3, 400)
         usual = usual or looks
         for view, now, then in zip(("watch", "watch --web"), looks, usual, strict=True):
             show(f"{label}: {view}, over 1M's", now / then, 1.5, f"{now * 1e3:,.0f} ms a refresh")
@@ -140,6 +145,14 @@ def attached():
         steps, folder = millions * 10**6, f"attached-{millions}"
         call(sys.executable, __file__, "lengthened", "attached", folder, steps // EPOCH)
         show_reading(f"{millions}M attached", folder, steps)
+
+
+def ranks():
+    """Four ranks of the marked job."""
+    job = shlex.join([sys.executable, __file__, "marked_job", "2000000"])
+    each = f"for rank in 0 1 2 3; do RANK=$rank WORLD_SIZE=4 {job} & done; wait"
+    call(*STEPWATCH, "run", "--quiet", "--out", "ranks", "--", "sh", "-c", each)
+    show_reading("four ranks of 2M marked", "ranks", 2 * 10**6, ranks=4)
 
 
 def day():
@@ -162,7 +175,7 @@ def listed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (marked, attached, day, listed)}
+    parts = {part.__name__: part for part in (marked, attached, ranks, day, listed)}
     if sys.argv[1:] and sys.argv[1] not in parts:
         globals()[sys.argv[1]](*sys.argv[2:])
     else:

@@ -119,6 +119,7 @@ class RunFiles:
                 self.problems.append(str(error))
             else:
                 yield result
+                del result  # it may be large
         if self._given is not None and len(self.problems) == len(self.paths):
             empty = f"{self._given} holds no run: it has no {fmt.SUFFIX} file"
             raise fmt.RunFileError(self.problems[0] if self.problems else empty)

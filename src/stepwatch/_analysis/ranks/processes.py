@@ -45,14 +45,17 @@ class JobProcesses:
                 kept = None if has_company else process.as_one_of(worker_count, self._held_table)
                 self._workers.append(Worker(process.file, spent, kept))
             else:
-                training = Training.of(process)
-                processes.append(Rank(training, has_company))
-                self._held = max(filter(None, (self._held, training)), key=_likely_first)
+                processes.append(self._rank_of(Training.of(process), has_company))
+            del process  # before the next is read
         *earlier, self.attempts = attempts.runs_of(processes, launchers)
         self.attempt = self.attempts[-1]
         self._earlier = len(earlier)
         self._cut = self._cut_ranks()
         self.ranks = {n: r for n, r in sorted(self.attempt.ranks.items()) if n not in self._cut}
+
+    def _rank_of(self, training: Training, has_company: bool) -> Rank:
+        self._held = max(filter(None, (self._held, training)), key=_likely_first)
+        return Rank(training, has_company)
 
     @property
     def _held_table(self) -> StepTable | None:
