@@ -36,7 +36,7 @@ def measure(name, seconds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--seconds", type=float, default=6, help="for each of the three")
+    parser.add_argument("--seconds", type=float, default=40, help="for each of the three")
     parser.add_argument("--launches", type=int, default=1, help="to take the mean of")
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", TF_CPP_MIN_LOG_LEVEL="3")
