@@ -15,7 +15,7 @@ import numpy as np
 from stepwatch._analysis.events.lookups import Frame, SampledStack, sampled_stack
 from stepwatch._analysis.events.positions import covered
 from stepwatch._analysis.loop.rules import TRAINER
-from stepwatch._analysis.process import SLOW_BATCH, Process
+from stepwatch._analysis.process import Process
 from stepwatch._analysis.sampled_shares import Share, independent_samples
 from stepwatch._analysis.table.node_times import OUTSIDE
 from stepwatch._analysis.table.step_table import LineSamples
@@ -120,7 +120,7 @@ def in_workers(workers: list[Process], *, slow_only: bool = False) -> list[Sampl
         taken, made = worker.table.samples, worker.batches_made
         taken = taken[worker.table.tree.inside(phases.LOAD)[taken.node]]
         if slow_only and len(made):
-            made = made[made.ns >= SLOW_BATCH * np.median(made.ns)]
+            made = made[made.are_slow()]
             taken = taken[covered(taken.time, made.end - made.ns, made.end)]
         found.append(Samples(worker, taken))
     return found

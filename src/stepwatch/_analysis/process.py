@@ -27,7 +27,6 @@ _RECENT_READINGS, _TREND_READINGS = 80, 256
 _JOINED_READINGS, _MOST_READINGS = 256, 500_000  # batches, and rows
 _MOST_SAMPLES, _FEWEST = 400_000, 48  # of all workers; and of these or readings, for each
 _OTHER_BATCHES = 64  # one in so many
-SLOW_BATCH = 2  # times the median
 _LARGEST_KEPT_BLOCK = 8 << 20
 _MOST_FOLLOWED_BYTES = 200_000_000  # of files; their tables take some three times that
 _BYTES_A_READER = 300_000  # of a file, for the records that its reader has yet to settle
@@ -119,7 +118,7 @@ class Process:
             row = np.searchsorted(trainer.steps.host_start[1:], made.end, "right")
             is_kept = ~is_merged[row] | ~is_merged[np.minimum(row + 1, len(trainer) - 1)]
             is_kept[::_OTHER_BATCHES] = True
-            made = made[is_kept | (made.ns >= SLOW_BATCH * np.median(made.ns))]
+            made = made[is_kept | made.are_slow()]
         table = self.table.with_samples(at_most=max(_FEWEST, _MOST_SAMPLES // workers))
         return dataclasses.replace(
             self,

@@ -19,6 +19,7 @@ from stepwatch._runfile import phases
 from stepwatch._runfile.columns import Flags, Floats, Ints
 from stepwatch._runfile.notes import Generation, InspectedRound
 
+_QUANTILES = (0.5, 0.95, 1.0)
 _ACCUMULATING = 1.25  # steps an update; a loss scaler that skips some updates gives less
 
 
@@ -162,13 +163,14 @@ class Training:
         steps, steady = self.table.steps, self.is_steady
         steady_s, times = _total(steps.step_ns, steady) / 1e9, StepTimes()
         if steady.any():
-            each = (steps.step_ns / steps.count)[steady]
-            quantiles = np.quantile(each, (0.5, 0.95, 1.0), overwrite_input=True) / 1e9
             if len(sketch := self.table.merged_steps):
                 apart = np.flatnonzero(steady & ~steps.is_merged)
                 count = steps.count[apart]
                 sketch = sketch.with_steps(apart * 0, steps.step_ns[apart] / count, count)
-                quantiles = sketch.quantiles_ns((0.5, 0.95, 1.0)) / 1e9
+                quantiles = sketch.quantiles_ns(_QUANTILES) / 1e9
+            else:
+                each = (steps.step_ns / steps.count)[steady]
+                quantiles = np.quantile(each, _QUANTILES, overwrite_input=True) / 1e9
             times = StepTimes(self._mean_step(steady), *quantiles.tolist())
 
         def total(counts: Ints) -> int | None:

@@ -129,7 +129,7 @@ def watch(wait: Wait) -> None:
 
 def skips() -> bool:
     """See `Waiter.skips`. Ask it first where finding the array to wait for takes time."""
-    return (working := run_state.part_if_made(Waiter)) is not None and working.skips()
+    return (working := if_started()) is not None and working.skips()
 
 
 def if_started() -> Waiter | None:

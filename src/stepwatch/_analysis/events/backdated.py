@@ -63,6 +63,11 @@ class BatchesMade(Table):
     ns: Ints
     cpu_ns: Ints
 
+    def are_slow(self) -> Flags:
+        """Returns which took twice as long as usual. There must be some batches."""
+        slow: Flags = self.ns >= 2 * np.median(self.ns)
+        return slow
+
 
 @dataclass(frozen=True)
 class Padding(Table):
